@@ -1,20 +1,22 @@
 """Files reach PostgreSQL in its binary format, and leave it in blocks. No value changes."""
 
+import time
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC
 from decimal import Decimal as D
 
+import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from headrace.components.databases.postgresql import binary
-from headrace.components.files import texts
+from headrace.components.files import TEXTS, texts
 from headrace.components.readers.sql import SqlReader
 from headrace.components.writers.sql import SqlWriter
-from headrace.framework import Delivery, HeadraceError
+from headrace.framework import Delivery, HeadraceError, Page
 
 NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,20})?", fullmatch=True).map(D)
 VALUES = {
@@ -70,6 +72,23 @@ def test_what_has_no_binary_form_goes_as_text(erp, server, read, new_run, type, 
     table = read(f"n,v\n1,{value}\n", table="t", columns={"v": type})
     SqlWriter(erp).request(Delivery([table], new_run()))
     assert server.execute("SELECT v::text FROM t").fetchall() == [(value,)]
+
+
+@pytest.mark.parametrize("timeout", [0, 500])
+def test_many_pages_of_both_formats_arrive_in_order(erp, server, read, new_run, timeout):
+    erp.run(f"ALTER DATABASE {erp.url.database} SET statement_timeout = {timeout}")
+    erp.close()
+    numbers = [str(n) if n % 25 else "9" * 200 for n in range(1, 60)]
+
+    def pages(pull):
+        for number in numbers:
+            time.sleep(0.6 * (number == "5"))  # A source's pause is no slow statement.
+            yield Page(pa.record_batch([texts.strings([number])], ["v"]), TEXTS)
+
+    table = replace(read("v\n1.5\n", table="t"), source=pages)
+    SqlWriter(erp).request(Delivery([table], run := new_run()))
+    assert (run.failed, run.counts.inserted) == ([], 59)
+    assert server.execute("SELECT v::text FROM t").fetchall() == [(n,) for n in numbers]
 
 
 def test_a_nul_character_is_named(erp, read, new_run):

@@ -1,7 +1,7 @@
 """How rows leave a database in pages, and how pages enter one."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain, groupby
@@ -190,6 +190,12 @@ class Transfer:
         if _bag(list(zip(*rows, strict=True)), columns) != _bag(prepared, columns):
             raise values.Unfit("would be changed by the target")
         return len(rows)
+
+    def load_each(
+        self, name: Name, links: Sequence[Link], prepared: Iterable[Any], fresh: bool
+    ) -> Generator[int]:
+        """As `load`, for pages between which the connection is not needed. Errors may come late."""
+        return (self.load(name, links, page, fresh) for page in prepared)
 
     def insert(
         self, name: Name, columns: Sequence[Column], given: Sequence[Sequence[Any]], batch: int

@@ -2,10 +2,11 @@
 
 import re
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
-from typing import Any
+from itertools import chain, groupby, islice
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -24,6 +25,13 @@ BINARY = "postgresql-binary"
 """A list of rows in COPY's binary format, without its header and trailer."""
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+_PAGES_A_COPY = 20
+
+
+class _Block(NamedTuple):
+    format: str
+    rows: int
+    data: bytes | memoryview
 
 
 class PostgresTransfer(Transfer):
@@ -70,32 +78,49 @@ class PostgresTransfer(Transfer):
             return lambda _: "could be rounded or cut, unless the source has the same type"
         return parsing_loss if type.native == "jsonb" else None
 
-    def prepare(self, page: Page, links: Sequence[Link]) -> tuple[str, int, list[Any]]:
-        """The format, the number of rows, and the blocks to send."""
+    def prepare(self, page: Page, links: Sequence[Link]) -> _Block:
         if page.encoding == BINARY:
-            return "binary", len(page), [b"".join([_HEADER, *page.data, _TRAILER])]
+            return _Block("binary", len(page), b"".join(page.data))
         if page.encoding == LINES:
-            return "text", len(page), [b"\n".join([*page.data, b""])]
+            return _Block("text", len(page), b"\n".join([*page.data, b""]))
         if page.encoding == TEXTS:
             from ...files.texts import to_lines
             from . import binary
 
             columns = page.data.columns
             if rows := binary.rows(columns, [_wire(link.target.type) for link in links]):
-                return "binary", len(page), [_HEADER, rows, _TRAILER]
-            return "text", len(page), [to_lines(columns)]
+                return _Block("binary", len(page), rows)
+            return _Block("text", len(page), to_lines(columns))
         encoded = lines.encode(page.data, [link.carried for link in links])
         return self.prepare(Page(encoded, LINES), links)
 
     def load(self, name: Name, links: Sequence[Link], prepared: Any, fresh: bool = False) -> int:
-        format, count, blocks = prepared
+        return sum(self._copy_in(name, links, prepared.format, [prepared], fresh))
+
+    def load_each(
+        self, name: Name, links: Sequence[Link], prepared: Iterable[Any], fresh: bool
+    ) -> Generator[int]:
+        # Between two statements the server idles. But it tells of a bad row only at one's end,
+        # and a wait for the source would count towards a statement_timeout.
+        more = _PAGES_A_COPY - 1 if self.reads_at_once() else 0
+        for format, blocks in groupby(prepared, attrgetter("format")):
+            for first in blocks:
+                some = chain([first], islice(blocks, more))  # noqa: B031
+                yield from self._copy_in(name, links, format, some, fresh)
+
+    def _copy_in(
+        self, name: Name, links: Sequence[Link], format: str, blocks: Iterable[_Block], fresh: bool
+    ) -> Iterator[int]:
         # FREEZE spares the first reader of a new table from rewriting every one of its blocks.
         options = f"FORMAT {format}, FREEZE {fresh}"
         statement = f"COPY {self.destination(name, links)} FROM STDIN ({options})"
+        header, trailer = (_HEADER, _TRAILER) if format == "binary" else (b"", b"")
         with self.cursor() as cursor, cursor.copy(statement) as copy:
+            copy.write(header)
             for block in blocks:
-                copy.write(block)
-        return count
+                copy.write(block.data)
+                yield block.rows
+            copy.write(trailer)
 
     def _copy_out(self, statement: str, parameters: Any) -> Generator[memoryview]:
         """Each row, drained through libpq itself: psycopg's own iterator takes twice as long."""

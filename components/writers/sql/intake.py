@@ -1,6 +1,7 @@
 """Brings a table's pages into the database: in bulk, or with care for each row."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress, filterfalse
@@ -64,18 +65,27 @@ class Intake:
                     for portion in transfer.portions(page, links):
                         yield portion, transfer.prepare(portion, links)
 
-        # Two keys of one kind may be one key of another, as "1" and "1.0" are.
-        self.unique = all(k.source.type.kind is k.read_back.type.kind for k in self.layout.key)
-        with ahead(prepared(), self.run) as pages:
+        def changed(pages: Iterable[tuple[Page, Any]]) -> Iterator[Any]:
             for page, ready in pages:
                 self.unique &= page.span is not None
                 if equal and ready is None:
                     rest = equal.without(page)
                     self.part.counts.read += len(page) - len(rest)
                     ready = transfer.prepare(rest, links) if rest.data else None
-                count = 0 if ready is None else transfer.load(into, links, ready, fresh)
-                self.part.counts.read += count
-                self.loaded += count
+                if ready is not None:
+                    yield ready
+
+        # Two keys of one kind may be one key of another, as "1" and "1.0" are.
+        self.unique = all(k.source.type.kind is k.read_back.type.kind for k in self.layout.key)
+        with ahead(prepared(), self.run) as pages:
+            if equal:  # It reads the target between two pages.
+                counts = (transfer.load(into, links, ready) for ready in changed(pages))
+            else:
+                counts = transfer.load_each(into, links, changed(pages), fresh)
+            with closing(counts):
+                for count in counts:
+                    self.part.counts.read += count
+                    self.loaded += count
         if not self.unique and self.loaded < self.part.counts.read:
             raise Unfit("A row that was left out as equal may share its key with another.")
 
