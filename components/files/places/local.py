@@ -4,8 +4,10 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Event
 from typing import IO
 
 from .place import Folders
@@ -31,7 +33,8 @@ class Local(Folders):
                 shutil.copymode(like, path)
                 if sys.platform != "win32":
                     os.chown(path, -1, Path(like).stat().st_gid)
-            yield file
+            with _syncing(file):
+                yield file
             file.flush()
             os.fsync(file.fileno())
 
@@ -43,3 +46,21 @@ class Local(Folders):
 
     def make_folder(self, path: str) -> None:
         Path(path).mkdir(exist_ok=True)
+
+
+@contextmanager
+def _syncing(file: IO[bytes]) -> Iterator[None]:
+    """Has the disk work while the file is being made, so that the last sync finds little to do."""
+    done = Event()
+
+    def sync() -> None:
+        while not done.wait(0.2):
+            os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(1) as pool:
+        synced = pool.submit(sync)
+        try:
+            yield
+        finally:
+            done.set()
+    synced.result()  # The system may report a failed write only once.
