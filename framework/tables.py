@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import repeat
 from operator import itemgetter
@@ -92,10 +92,15 @@ class Table:
     """Says where the rows come from. When it changes, a saved cursor no longer applies."""
     newest: Callable[[], Row | None] | None = None
     """Answers the highest cursor value, followed by the key of a row that has it."""
+    guess: Table | None = field(default=None, init=False, repr=False, compare=False)
+    """Set where all else waits for the source's end: the table as its first rows suggest it.
+
+    Its pages come at once. They end with an error, unless the guess proves right.
+    """
 
     @property
     def name(self) -> str:
-        return self.schema.name
+        return (self.guess or self).schema.name
 
     def pages(self, pull: Pull | None = None) -> Iterator[Page]:
         yield from self.source(pull or Pull())
@@ -109,7 +114,7 @@ class Table:
     def of(cls, name: str, records: Iterable[Mapping[str, Any]], key: Sequence[str] = ()) -> Table:
         """A table held in memory, with the types that its values have."""
         held = list(records)
-        names = dict.fromkeys(field for record in held for field in record)
+        names = dict.fromkeys(column for record in held for column in record)
         columns = tuple(Column(n, ColumnType.of(record.get(n) for record in held)) for n in names)
         schema = Schema(name, columns, tuple(key) if held else ())
 

@@ -34,10 +34,19 @@ def cleaned(column: Array) -> Array:
     return column
 
 
-def infer(spool: Spool, layout: Layout, declared: Mapping[str, Kind]) -> dict[str, Reading]:
-    """The reading of each column that is not text. Where two are possible, it asks."""
+def infer(
+    spool: Spool, layout: Layout, declared: Mapping[str, Kind], proven: Mapping[str, Spelling]
+) -> dict[str, Reading]:
+    """The reading of each column that is not text. Where two are possible, it asks.
+
+    A `proven` spelling is known to fit all of its column, and gets an empty draft.
+    """
+
+    def read(name: str) -> Reading | None:
+        return _Column(spool, name, proven.get(name)).reading(layout, declared.get(name))
+
     with ThreadPoolExecutor(2) as pool:
-        found = pool.map(lambda n: _Column(spool, n).reading(layout, declared.get(n)), spool.names)
+        found = pool.map(read, spool.names)
         readings = {n: reading for n, reading in zip(spool.names, found, strict=True) if reading}
     habits = {r.spelling.assumes for r in readings.values() if r.example and not r.rival}
     points = not spool.continental and ("decimal", ",") not in habits
@@ -64,8 +73,8 @@ def _question(name: str, value: str, *options: Spelling) -> HeadraceError:
 
 
 class _Column:
-    def __init__(self, spool: Spool, name: str) -> None:
-        self._spool, self._name = spool, name
+    def __init__(self, spool: Spool, name: str, proven: Spelling | None) -> None:
+        self._spool, self._name, self._proven = spool, name, proven
         heads = (part.drop_null()[:16] for part in self._parts())
         self._head: Array = next(filter(len, heads), strings([]))
         """A few values, which rule out most spellings cheaply."""
@@ -104,6 +113,8 @@ class _Column:
             read = spelling.read(part := cleaned(part))
             return read if read.null_count == part.null_count else None
 
+        if spelling is self._proven:
+            return {}
         return None if respelled(self._head) is None else self._spool.draft(self._name, respelled)
 
     def _misfits(self, spelling: Spelling) -> int:

@@ -11,8 +11,8 @@ import pyarrow as pa
 from msgspec.structs import astuple
 
 from ...framework import HeadraceError, Kind
-from .spool import Spool, refuse_too_many
-from .texts import NOTHING, Array, encode_json, pc, strings
+from .spool import Listed, Spool, parted, refuse_too_many
+from .texts import Array, encode_json, pc, strings
 
 _DIGITS: Any = msgspec.Raw
 """Leaves a number with a fraction as the text that it is."""
@@ -41,16 +41,17 @@ class Records:
         self._keys: dict[str, None] = {}
         self._known: Any = None
 
-    def append(self, array: bytes | msgspec.Raw) -> None:
+    def append(self, array: bytes) -> None:
         """Take a JSON array of records. Raises `msgspec.DecodeError` if it is not JSON."""
         columns: dict[str, Array] = {}
         for name, column, kinds in _flattened(self._decoded(array), "", self._whole):
             if name in columns:
-                if len(column.filter(columns[name].is_valid()).drop_null()):
+                earlier, column = parted(columns[name]), parted(column)
+                if len(column.filter(earlier.is_valid()).drop_null()):
                     raise HeadraceError(
                         f'Two fields flatten to {name}. Declare the outer one as "json".'
                     )
-                column = pc.coalesce(columns[name], column)
+                column = pc.coalesce(earlier, column)
             columns[name] = column
             self._spool.kinds.setdefault(name, set()).update(kinds)
             if kinds & {Kind.INTEGER, Kind.DECIMAL}:
@@ -62,7 +63,7 @@ class Records:
             if any(other.startswith(f"{name}.") for other in names):
                 del names[name]
 
-    def _decoded(self, array: bytes | msgspec.Raw) -> Fields:
+    def _decoded(self, array: bytes) -> Fields:
         """Records with known keys are decoded as structs, which takes half as long as dicts."""
         with suppress(msgspec.ValidationError):
             if self._known:
@@ -127,10 +128,7 @@ def _uniform(values: Sequence[Any]) -> tuple[Array, set[Kind]] | None:
         booleans = b"r" in text or b"a" in text
         foreign = b"0123456789" if booleans else b""
         if not any(map(text.__contains__, b'"[{' + foreign)):
-            column = pc.split_pattern(strings([text]), ",").flatten()
-            if b"n" in text:
-                column = pc.if_else(pc.equal(column, "null"), NOTHING, column)
-            return column, {Kind.BOOLEAN if booleans else Kind.DECIMAL}
+            return Listed(text, len(values)), {Kind.BOOLEAN if booleans else Kind.DECIMAL}
     return None
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from uuid import UUID
 
@@ -195,14 +195,30 @@ def _document(text: str) -> str:
 
 
 def spellings(layout: Layout, declared: Kind | None = None) -> list[Spelling]:
-    """The spellings to try, in order: those that are safe to infer, or all of a declared kind."""
+    """The spellings to try, in order: those that are safe to infer, or all of a declared kind.
+
+    The same question gets the same objects, so that two readings can be compared.
+    """
+    return [
+        spelling
+        for spelling in _all(declared, layout.date_format, layout.decimal)
+        if declared in (None, spelling.kind)
+        and (
+            not spelling.assumes
+            or getattr(layout, spelling.assumes[0]) in (None, spelling.assumes[1])
+        )
+    ]
+
+
+@cache
+def _all(declared: Kind | None, date_format: str | None, decimal: str | None) -> list[Spelling]:
     words = (["true", "yes", "y", "t", "1"], ["false", "no", "n", "f", "0"])
     point, comma = ("decimal", "."), ("decimal", ",")
     moments = Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT
     found = [
-        Spelling(kind, _each(partial(_formatted, layout.date_format, kind)))
+        Spelling(kind, _each(partial(_formatted, date_format, kind)))
         for kind in moments
-        if layout.date_format
+        if date_format
     ]
     found += [
         Spelling(Kind.BOOLEAN, partial(_boolean, *(w if declared else w[:1] for w in words))),
@@ -223,7 +239,7 @@ def spellings(layout: Layout, declared: Kind | None = None) -> list[Spelling]:
     for assumes in point, comma:
         mark = assumes[1]
         # 192.168.100.200 is no number, unless a decimal comma or the layout says so.
-        needs = "," if mark == "," and not (declared or layout.decimal) else ""
+        needs = "," if mark == "," and not (declared or decimal) else ""
         number = partial(_number, mark, declared is not None)
         found.append(Spelling(Kind.DECIMAL, _each(number), assumes, needs))
         if declared:
@@ -242,12 +258,4 @@ def spellings(layout: Layout, declared: Kind | None = None) -> list[Spelling]:
             Spelling(Kind.JSON, _each(_document)),
             Spelling(Kind.BINARY, partial(_only, pattern=r"\\x(?:[0-9a-f]{2})*")),
         ]
-    return [
-        spelling
-        for spelling in found
-        if declared in (None, spelling.kind)
-        and (
-            not spelling.assumes
-            or getattr(layout, spelling.assumes[0]) in (None, spelling.assumes[1])
-        )
-    ]
+    return found

@@ -2,21 +2,45 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from copy import copy
+from dataclasses import dataclass
 from tempfile import TemporaryFile
 from threading import Lock
+from typing import Self
 
 import pyarrow as pa
 
 from ...framework import ColumnType, HeadraceError, Kind, RunContext
-from .texts import Array
+from .texts import NOTHING, Array, pc, strings
 
 MAX_COLUMNS = 4000
 _PAGE_BYTES = 2 << 20
 
-Extent = tuple[int, int]
-"""An offset in the file, and a size."""
+Extent = tuple[int, int, bool]
+"""An offset in the file, a size, and whether what stands there is `Listed`."""
 Draft = dict[int, Extent]
 """Other values for a column, by page."""
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A column of JSON numbers or booleans, with commas. The thread that uses it parts them."""
+
+    text: bytes
+    rows: int = 0
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def get_total_buffer_size(self) -> int:
+        return len(self.text) + 4 * self.rows
+
+
+def parted(column: Array | Listed) -> Array:
+    if not isinstance(column, Listed):
+        return column
+    values = pc.split_pattern(strings([column.text]), ",").flatten()
+    return pc.if_else(pc.equal(values, "null"), NOTHING, values) if b"n" in column.text else values
 
 
 class Spool:
@@ -68,16 +92,41 @@ class Spool:
         extents = {}
         for name in {name for _, columns in self._waiting for name in columns}:
             pieces = [columns.get(name) or _nulls(count) for count, columns in self._waiting]
-            extents[name] = self._store(pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces))
+            if all(isinstance(piece, Listed) for piece in pieces):
+                extents[name] = self._store(Listed(b",".join(piece.text for piece in pieces)))
+            else:
+                arrays = list(map(parted, pieces))
+                extents[name] = self._store(pa.concat_arrays(arrays) if arrays[1:] else arrays[0])
         if extents:
             self._pages.append((sum(count for count, _ in self._waiting), extents))
         self._waiting, self._waiting_bytes = [], 0
 
+    def close(self) -> None:
+        """Makes a thread that still appends fail."""
+        with self._lock:
+            self._file.close()
+
+    def snapshot(self) -> Self:
+        """The pages so far, with what is known of them. What either is told, the other is not."""
+        twin = copy(self)
+        twin._pages = [(count, dict(extents)) for count, extents in list(self._pages)]
+        twin.names, twin.types, twin.notes = dict(self.names), dict(self.types), list(self.notes)
+        twin.kinds = {name: set(kinds) for name, kinds in dict(self.kinds).items()}
+        twin.pointed = set(self.pointed)
+        return twin
+
+    @property
+    def page_count(self) -> int:
+        return len(self._pages)
+
+    def page(self, index: int, names: Sequence[str]) -> list[Array]:
+        """Several threads may read at once, also while one appends."""
+        self.run.checkpoint()
+        count, extents = self._pages[index]
+        return [self._load(*extents[n]) if n in extents else _nulls(count) for n in names]
+
     def pages(self, names: Sequence[str]) -> Iterator[list[Array]]:
-        """These columns, a page at a time. Several threads may read at once."""
-        for count, extents in self._pages:
-            self.run.checkpoint()
-            yield [self._load(*extents[n]) if n in extents else _nulls(count) for n in names]
+        return (self.page(index, names) for index in range(self.page_count))
 
     def column(self, name: str) -> Iterator[Array]:
         return (column for (column,) in self.pages([name]))
@@ -97,15 +146,18 @@ class Spool:
             self._pages[index][1][name] = extent
 
     def _store(self, column: Array) -> Extent:
-        stored = pa.record_batch([column], _SCHEMA).serialize()
+        listed = isinstance(column, Listed)
+        stored = column.text if listed else pa.record_batch([column], _SCHEMA).serialize()
         with self._lock:
             offset = self._file.seek(0, os.SEEK_END)
-            return offset, self._file.write(stored)
+            return offset, self._file.write(stored), listed
 
-    def _load(self, offset: int, size: int) -> Array:
+    def _load(self, offset: int, size: int, listed: bool) -> Array:
         with self._lock:
             self._file.seek(offset)
             stored = self._file.read(size)
+        if listed:
+            return parted(Listed(stored))
         return pa.ipc.read_record_batch(pa.py_buffer(stored), _SCHEMA).column(0)
 
 

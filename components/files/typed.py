@@ -1,12 +1,13 @@
-"""Makes a table of a spool, with the column types that are declared or found."""
+"""Makes a schema and pages of a spool, with the column types that are declared or found."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import pyarrow as pa
 
-from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema, Table
+from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema
 from ...framework.errors import choices
 from ...framework.tables import ROWS
 from ..lines import LINES
@@ -25,15 +26,20 @@ class _Field:
     source: str
     type: ColumnType
     spelling: Spelling | None
-    """Set for a declared column with misfits. All others are in our spelling already."""
+    fits: bool
+    """Whether every value is spelled so. In a declared column, some may not be."""
+    respelled: bool = field(compare=False)
+    """Whether the spool has the values in our spelling already."""
 
     def read(self, raw: Array) -> tuple[Array, Array | None]:
         """The values in our spelling, and a mask of those that are not of the type, if any."""
-        if not self.spelling:
+        if not self.spelling or self.respelled:
             return raw, None
         column = self.spelling.read(given := cleaned(raw))
         if column.null_count == given.null_count:
             return column, None
+        if self.fits:
+            raise HeadraceError(f"A later value of {self.source} is no {self.type}.")
         return pc.coalesce(column, given), pc.and_(column.is_null(), given.is_valid())
 
     def exceeds(self, column: Array) -> bool:
@@ -48,37 +54,53 @@ class _Field:
         return False
 
 
-def table_of(spool: Spool, name: str, origin: str, layout: Layout, key: Sequence[str]) -> Table:
+@dataclass(frozen=True)
+class Typing:
+    """A table's schema, and how each of its columns is read from a spool."""
+
+    schema: Schema
+    fields: Mapping[str, _Field]
+
+    def of_raw_values(self) -> Self:
+        """For pages that inference has not seen."""
+        fields = {name: replace(one, respelled=False) for name, one in self.fields.items()}
+        return replace(self, fields=fields)
+
+    def proven(self, columns: Collection[str] | None) -> dict[str, Spelling]:
+        """The spellings that are sure to fit, once all pages of these columns have been read."""
+        read = (self.fields[column] for column in columns or self.fields)
+        return {one.source: one.spelling for one in read if one.spelling and one.fits}
+
+    def pages(
+        self, stored: Callable[[Sequence[str]], Iterator[list[Array]]], pull: Pull
+    ) -> Iterator[Page]:
+        wanted = [self.fields[column] for column in pull.columns or self.fields]
+        encoding = next((e for e in pull.encodings if e in (TEXTS, LINES)), ROWS)
+        make = partial(_page, fields=wanted, encoding=encoding)
+        in_threads = texts.overlapped if encoding == LINES else map
+        return in_threads(make, stored([one.source for one in wanted]))
+
+
+def typing_of(
+    spool: Spool, name: str, layout: Layout, key: Sequence[str], proven: Mapping[str, Spelling]
+) -> Typing:
     """Declared and key columns match whatever their case, and are named as the config has it."""
-    spool.flush()
     if not spool.names:
-        return Table(Schema(name, ()), lambda _: (), expected=0, origin=origin)
+        return Typing(Schema(name, ()), {})
     renamed = {_find(wanted, spool): wanted for wanted in (*spool.declared, *key)}
     types = spool.types | {_find(wanted, spool): type for wanted, type in spool.declared.items()}
-    readings = infer(spool, layout, {source: type.kind for source, type in types.items()})
+    readings = infer(spool, layout, {source: type.kind for source, type in types.items()}, proven)
     fields = {}
     for source in spool.names:
-        reading, spelling = readings.get(source), None
-        type = types.get(source) or ColumnType(reading.spelling.kind if reading else Kind.TEXT)
-        if reading and reading.draft is not None:
-            spool.adopt(source, reading.draft)
-        elif reading:
-            spelling = reading.spelling
-        fields[renamed.get(source, source)] = _Field(source, type, spelling)
-    for note in spool.notes:
-        spool.run.log.warning("{}: {}", name, note)
-    spool.run.plan(name, spool.rows).notes.extend(map(spool.run.secrets.hide, spool.notes))
-
-    def pages(pull: Pull) -> Iterator[Page]:
-        wanted = [fields[column] for column in pull.columns or fields]
-        encoding = next((e for e in pull.encodings if e in (TEXTS, LINES)), ROWS)
-        raw = spool.pages([field.source for field in wanted])
-        make = partial(_page, fields=wanted, encoding=encoding)
-        return texts.overlapped(make, raw) if encoding == LINES else map(make, raw)
-
-    described = tuple(Column(column, field.type) for column, field in fields.items())
-    schema = Schema(name, described, tuple(renamed[_find(column, spool)] for column in key))
-    return Table(schema, pages, expected=spool.rows, origin=origin)
+        spelling, draft = None, None
+        if reading := readings.get(source):
+            spelling, draft = reading.spelling, reading.draft
+            spool.adopt(source, draft or {})
+        type = types.get(source) or ColumnType(spelling.kind if spelling else Kind.TEXT)
+        fits = draft is not None
+        fields[renamed.get(source, source)] = _Field(source, type, spelling, fits, respelled=fits)
+    columns = tuple(Column(column, one.type) for column, one in fields.items())
+    return Typing(Schema(name, columns, tuple(renamed[_find(k, spool)] for k in key)), fields)
 
 
 def _find(wanted: str, spool: Spool) -> str:
@@ -103,11 +125,11 @@ def _page(raw: list[Array], fields: list[_Field], encoding: str) -> Page:
         if encoding == LINES:
             return Page(texts.to_lines(columns).split(b"\n")[:-1], LINES)
     values = []
-    for field, column, mask in zip(fields, columns, misfits, strict=True):
+    for one, column, mask in zip(fields, columns, misfits, strict=True):
         if mask is None:
-            values.append(texts.to_values(column, field.type))
+            values.append(texts.to_values(column, one.type))
         else:
-            good = texts.to_values(pc.if_else(mask, texts.NOTHING, column), field.type)
+            good = texts.to_values(pc.if_else(mask, texts.NOTHING, column), one.type)
             bad = pc.if_else(mask, column, texts.NOTHING).to_pylist()
             values.append([text or value for value, text in zip(good, bad, strict=True)])
     return Page(list(zip(*values, strict=True)))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -24,6 +25,7 @@ from ..files.layout import DecimalMark, Encoding, Layout, Separator
 from ..files.places import Location, Login, Place
 from ..files.templates import TABLE
 from ..lines import LINES
+from .guessing import on_a_guess
 
 _HERE = Folder(Path())
 
@@ -81,14 +83,13 @@ class FileWriter(Writer):
     def request(self, delivery: Delivery, /) -> Counts:
         tables, run = delivery.tables, delivery.run
         paths = self._paths(tables, run)
-        parts = [run.plan(table.name, table.expected) for table in tables]
+        parts = [run.plan(table.name, (table.guess or table).expected) for table in tables]
         with self._location.visit(self._marker) as place:
             empty = []
             for table in tables:
-                with run.part(table.name) as part, closing(_pages(table, part, run)) as pages:
-                    if first := next(pages, None):
-                        self._write(place, paths[table.name], table, chain([first], pages), run)
-                    else:
+                with run.part(table.name) as part:
+                    write = partial(self._write_if_filled, place, paths[table.name], run)
+                    if not on_a_guess(write, table, part):
                         empty.append(table)
             # Beside fresh files of other tables, an old one would pass for today's.
             for table in empty if any(part.counts.inserted for part in parts) else ():
@@ -110,6 +111,12 @@ class FileWriter(Writer):
                 )
                 raise HeadraceError(f"{other} and {table.name} would share one file. {advice}.")
         return paths
+
+    def _write_if_filled(self, place: Place, path: str, run: RunContext, table: Table) -> bool:
+        with closing(_pages(table, run.plan(table.name), run)) as pages:
+            if first := next(pages, None):
+                self._write(place, path, table, chain([first], pages), run)
+        return bool(first)
 
     def _write(
         self, place: Place, path: str, table: Table, pages: Iterator[Page], run: RunContext

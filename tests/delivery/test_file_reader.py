@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal as D
 from uuid import UUID
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.components import lines
@@ -315,6 +316,15 @@ def test_blocks_may_end_anywhere(read, monkeypatch, given_rows, block):
     monkeypatch.setattr(csv_format, "_BLOCK", block)
     csv.writer(text := io.StringIO()).writerows([("a", "b"), *given_rows])
     assert rows(read(text.getvalue(), separator=",", header_row=1)) == given_rows
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(['"', '"', ",", "\n", " ", "a", "äää", '","']), max_size=12))
+def test_a_quote_is_doubtful_if_text_follows_its_closing(pieces):
+    text = "".join(pieces) + "\n"
+    regular = re.fullmatch(r'(?:(?:"(?:[^"]|"")*" *|[^",\n][^,\n]*|)[,\n])*', text)
+    parser = csv_format._Parser(",", None, 1, False)
+    assert parser._has_doubtful_quotes(text.encode()) == (not regular)
 
 
 def test_a_stray_quote_is_part_of_its_value(read):

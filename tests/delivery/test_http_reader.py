@@ -316,6 +316,17 @@ def test_late_fields_long_ids_and_last_zeros_are_kept(serve, fetch, monkeypatch,
     ]
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("value", ["x", "},{", '"},{"v":"', [{"a": 1}, {"a": 2}]])
+def test_a_long_page_is_parted_only_between_records(serve, fetch, monkeypatch, value, indent):
+    monkeypatch.setattr(bodies, "_BATCH_BYTES", 30)
+    records = [{"v": value if n > 9 else None, "id": n if n % 7 else None} for n in range(40)]
+    found = fetch(serve(json.dumps(records, indent=indent)))
+    for record in found[10:] if isinstance(value, list) else ():
+        record["v"] = json.loads(record["v"])
+    assert found == records
+
+
 @pytest.mark.parametrize(
     ("later", "expected"),
     [

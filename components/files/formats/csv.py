@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO, Any
 
+import pyarrow as pa
+
 from ....framework import HeadraceError, Kind, Page, RunContext, Schema
 from ....framework.tables import ROWS
 from ...lines import TEXTUAL
@@ -18,8 +20,7 @@ from ..layout import Layout
 from ..spool import Spool
 from ..texts import Array, holds, pc, some, strings, where, wrap
 
-_BLOCK = 2 << 20
-_SAMPLE = 1 << 20
+_BLOCK = 1 << 20
 _MAX_ROW = 64 << 20
 _SEPARATORS = ",;\t|"
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -95,7 +96,7 @@ def _guarded(column: Array, separators: str, escape_formulas: bool) -> Array:
 def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
     blocks = texts.in_utf8(file, layout.encoding, _BLOCK)
     first = next(blocks, b"")
-    start = first[:_SAMPLE].decode(errors="ignore")
+    start = first.decode(errors="ignore")
     hint = re.match(r'"?sep=(.)"?[\r\n]', start)
     quotes = layout.quotes is not False
     separator = layout.separator or (hint[1] if hint else _find_separator(start, layout))
@@ -241,11 +242,17 @@ class _Parser:
             return False
         separator = rf"\x{{{ord(self.separator):x}}}"
         ends, inside = rf"{separator}\r\n", '(?:[^"]|"")*'
+
+        def is_regular(text: bytes, blanks: str) -> bool:
+            """Nothing follows a closing quote."""
+            field = f'(?:"{inside}"{blanks}|[^"{ends}][^{ends}]*|)[{ends}]'
+            return some(texts.matches(pa.array([text], pa.binary()), f"(?:{field})*"))
+
         if self.separator in "\t|":  # There, what looks like several rows most likely is.
             inside = rf'(?:(?:[^"{separator}]|"")*|(?:[^"\r\n]|"")*)'
-        # Nothing follows a closing quote.
-        field = f'(?:"{inside}" *|[^"{ends}][^{ends}]*|)[{ends}]'
-        return not some(texts.matches(strings([text]), f"(?:{field})*"))
+        elif is_regular(_around_quotes(text), ""):
+            return False
+        return not is_regular(text, " *")
 
     def _parse(self, text: bytes) -> tuple[list[Array], list[Any], bool] | None:
         """The columns, the rows that do not fit them, and whether a quote is doubtful.
@@ -271,6 +278,14 @@ class _Parser:
         return columns, ragged, self._has_doubtful_quotes(text)
 
 
+def _around_quotes(text: bytes) -> bytes:
+    """The quotes and the bytes beside them, which show where fields begin and end as well."""
+    data = pa.Array.from_buffers(pa.uint8(), len(text), [None, pa.py_buffer(text)])
+    quotes = pc.equal(data, pa.scalar(ord('"'), pa.uint8()))
+    kept = data[1:-1].filter(pc.or_(pc.or_(quotes[:-2], quotes[2:]), quotes[1:-1]))
+    return b"".join([text[:1], kept.buffers()[1][: len(kept)], text[-1:]])
+
+
 def _recut(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """The text in pieces that end with a line end."""
     rest = b""
@@ -286,13 +301,12 @@ def _recut(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _last_row_end(text: bytes) -> int:
-    """Where the last whole row most likely ends: at a line end after an even count of quotes."""
+    """Where the last whole row most likely ends: at a line end after a quote that closes."""
     end = b"\n" if b"\n" in text else b"\r"
     last = cut = text.rfind(end, 0, len(text) - (end == b"\r")) + 1
-    quotes = text.count(b'"', 0, cut)
     for _ in range(1000):
-        if not quotes % 2 and cut:
-            return cut
-        earlier = text.rfind(end, 0, max(cut - 1, 0)) + 1
-        quotes, cut = quotes - text.count(b'"', earlier, cut), earlier
+        quote = text.rfind(b'"', 0, cut)
+        if quote < 0 or text[quote + 1] in f"{_SEPARATORS}\r\n".encode():
+            return cut or last
+        cut = text.rfind(end, 0, quote) + 1
     return last

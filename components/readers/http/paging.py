@@ -12,6 +12,8 @@ from .bodies import Bodies, Document
 from .client import Answer, Call
 from .settings import Cursor, LinkHeader, Numbered, OnePage, Paging
 
+_COMPARED = 1 << 18
+
 
 @dataclass(frozen=True)
 class Walk:
@@ -58,11 +60,11 @@ class Walk:
             )
 
     def _content(self, answer: Answer, document: Document) -> int:
-        """A checksum of the page's records."""
+        """A checksum of the page's first records."""
         if self.bodies.format == "json" and (found := document.find(self.bodies.path or "")):
-            return crc32(memoryview(found.raw))
+            return crc32(memoryview(found.raw)[:_COMPARED])
         answer.body.seek(0)
-        return crc32(answer.body.read(1 << 24))
+        return crc32(answer.body.read(_COMPARED))
 
     def _stated(self, answer: Answer, document: Document, so_far: int | None) -> int | None:
         if not (where := self.total or self.total_header):

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import PositiveInt
@@ -15,11 +16,14 @@ from ...files.layout import Declared, Layout
 from ...files.templates import dated
 from .settings import Auth, Paging
 
+if TYPE_CHECKING:
+    from ...files.spool import Spool
+
 Parameter = str | int | float | bool
 
 
 class HttpReader(Reader):
-    """Fetches all pages of a service into one table, before any of it is written.
+    """Fetches all pages of a service into one table, before any of it is delivered.
 
     `records`, `next`, `total` and `error` are paths into a JSON answer, such as "links.next".
     """
@@ -91,15 +95,21 @@ class HttpReader(Reader):
         self._paging = next, paging, total, total_header, max_pages
 
     def request(self, run: RunContext, /) -> list[Table]:
+        from ...files.arrival import Arrival
+        from ...files.spool import Spool
+
+        spool = Spool(run, self._columns)
+        arrival = Arrival(spool, self._table, self._origin, self._layout, self._key)
+        return [arrival.table(partial(self._fetch, spool, run))]
+
+    def _fetch(self, spool: "Spool", run: RunContext) -> None:
         import httpx2 as httpx
 
-        from ...files.spool import Spool
-        from ...files.typed import table_of
         from .bodies import Bodies
         from .client import Call, Client, Limits
         from .paging import Walk
 
-        spool, headers = Spool(run, self._columns), dated(self._headers, run.date)
+        headers = dated(self._headers, run.date)
         try:
             url = httpx.URL(dated(self._url, run.date))
             if self._params:
@@ -111,4 +121,3 @@ class HttpReader(Reader):
                 Walk(bodies, *self._paging).take(call)
         except httpx.InvalidURL as error:
             raise HeadraceError(f"{self._origin}: a URL is not valid: {error}") from None
-        return [table_of(spool, self._table, self._origin, self._layout, self._key)]

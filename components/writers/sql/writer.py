@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -22,10 +23,13 @@ from ....framework import (
 )
 from ...databases import Session, SqlDatabase, Unreachable, retried
 from ...databases.portable import Name, Reference
+from ..guessing import on_a_guess
 from .ledger import Ledger
 from .policy import OnDrift, OnMissing, Policy
 from .rejects import Careful
 from .sync import Sync
+
+_RENAME = "Rename it with the columns transform, or read it through a named query."
 
 
 class SqlWriter:
@@ -95,19 +99,22 @@ class _Target(ExitStack):
         self._open: tuple[Session, Ledger] | None = None
         self._references: list[Reference] = []
         self._away: Unreachable | None = None
+        self._rolls_back_ddl = False
 
     def write(self, tables: Sequence[Table], schema: str | None) -> None:
         run = self._run
         names = retried(partial(self._survey, tables, schema), run, "The target's catalog")
+        if not self._rolls_back_ddl:  # A crash could leave a table with guessed types behind.
+            tables = list(map(replace, tables))
         ours = {name: table for table, name in names.items()}
-        parents = {table.name: set(table.schema.parents) for table in tables}
+        parents = {table.name: set((table.guess or table).schema.parents) for table in tables}
         for reference in self._references:
             if reference.child in ours and reference.parent in ours.keys() - {reference.child}:
                 parents[ours[reference.child]].add(ours[reference.parent])
         by_name = {table.name: table for table in tables}
         queue = [by_name[name] for name in _parents_first(parents) if name in by_name]
         for table in queue:
-            run.plan(table.name, table.expected)
+            run.plan(table.name, (table.guess or table).expected)
 
         postponed = []
         for index, table in enumerate(queue):
@@ -117,17 +124,18 @@ class _Target(ExitStack):
                 if failed := parents[table.name] & {n for n, p in run.parts.items() if p.error}:
                     raise HeadraceError(f"Left as it was, because it refers to {min(failed)}.")
                 later = {names[other.name] for other in queue[index + 1 :]}
-                if not self._sync(table, names[table.name], part, later):
+                sync = partial(self._sync, name=names[table.name], part=part, later=later)
+                if not on_a_guess(sync, table, part):
                     postponed.append(table)
         # Rows that other imported tables referred to can go, now that those have had their turn.
         for table in reversed(postponed):
             with run.part(table.name) as part:
-                counts, notes, samples = part.counts, part.notes, part.samples
+                counts, samples = part.counts, part.samples
                 try:
                     self._sync(table, names[table.name], part, set())
                 finally:
                     part.counts = counts + Counts(deleted=part.counts.deleted)
-                    part.notes, part.samples = list(dict.fromkeys(notes + part.notes)), samples
+                    part.notes, part.samples = list(dict.fromkeys(part.notes)), samples
 
     def _survey(self, tables: Sequence[Table], schema: str | None) -> dict[str, Name]:
         """Learn the target's references, and answer each table's name there."""
@@ -135,27 +143,40 @@ class _Target(ExitStack):
             names = {table.name: session.catalog.name(schema, table.name) for table in tables}
             self._references = session.catalog.references()
             session.connection.rollback()
-        self._refuse_bad_names(tables, names, session)
+        self._rolls_back_ddl = session.storage.transactional_ddl
+        fold = str.lower if session.storage.folds_case else str
+        uses = Counter(fold(table.name) for table in tables)
+        for table in tables:
+            if uses[fold(table.name)] > 1:
+                clash = f"Another table has this name, or one differing in case. {_RENAME}"
+                self._run.fail(table.name, HeadraceError(clash))
         return names
 
     def _sync(self, table: Table, name: Name, part: Part, later: set[Name]) -> bool:
         """Try the bulk path; where that fails, go row by row to name or reject the bad ones."""
-        careful = None
+        careful, notes = None, list(part.notes)
         while True:
             try:
-                return self._persist(table, name, part, later, careful)
+                return self._persist(table, name, part, later, careful, notes)
             except Careful as advice:
                 careful = advice
 
     def _persist(
-        self, table: Table, name: Name, part: Part, later: set[Name], careful: Careful | None
+        self,
+        table: Table,
+        name: Name,
+        part: Part,
+        later: set[Name],
+        careful: Careful | None,
+        notes: list[str],
     ) -> bool:
         run = self._run
 
         def attempt() -> bool:
-            part.counts, part.notes, part.samples = Counts(), [], []
+            part.counts, part.notes, part.samples = Counts(), list(notes), []
             try:
                 with self._connected() as (session, ledger):
+                    _refuse_bad_names(session, *filter(None, name), *table.schema.names)
                     references = [r for r in self._references if r.parent == name]
                     in_place = table.origin.startswith(f"{self._database.address} ")
                     sync = Sync(session, ledger, run, part, self._policy, references, later)
@@ -169,22 +190,6 @@ class _Target(ExitStack):
         except Unreachable as error:
             self._away = error  # The remaining tables need not each wait for it in turn.
             raise
-
-    def _refuse_bad_names(
-        self, tables: Sequence[Table], names: dict[str, Name], session: Session
-    ) -> None:
-        """Before any write, fail the tables whose names the database would cut or merge."""
-        fold = str.lower if session.storage.folds_case else str
-        uses = Counter(fold(table.name) for table in tables)
-        for table in tables:
-            try:
-                if uses[fold(table.name)] > 1:
-                    raise HeadraceError("Another table has this name, or one differing in case.")
-                for name in (*filter(None, names[table.name]), *table.schema.names):
-                    session.storage.check_name(name)
-            except HeadraceError as error:
-                advice = "Rename it with the columns transform, or read it through a named query."
-                self._run.fail(table.name, HeadraceError(f"{error} {advice}"))
 
     @contextmanager
     def _connected(self) -> Iterator[tuple[Session, Ledger]]:
@@ -201,6 +206,14 @@ class _Target(ExitStack):
             self.close()
             run.checkpoint()
             raise
+
+
+def _refuse_bad_names(session: Session, *names: str) -> None:
+    try:
+        for name in names:
+            session.storage.check_name(name)
+    except HeadraceError as error:
+        raise HeadraceError(f"{error} {_RENAME}") from None
 
 
 def _parents_first(parents: dict[str, set[str]]) -> list[str]:
