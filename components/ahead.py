@@ -1,7 +1,8 @@
 """Overlaps reading with writing, or with other reading."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from queue import Empty, Queue
@@ -56,6 +57,20 @@ def ahead(items: Generator[T], run: RunContext) -> Iterator[Iterator[T]]:
                 ready.get_nowait()
             thread.join(0.01)
         thread.join(5)
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's thread, this one does not keep the process alive if it hangs."""
+    future = Future[T]()
+
+    def do() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=do, daemon=True).start()
+    return future
 
 
 def in_turn(sources: Iterable[Generator[T]], at_once: int, run: RunContext) -> Iterator[T]:

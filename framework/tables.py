@@ -95,7 +95,7 @@ class Table:
     guess: Table | None = field(default=None, init=False, repr=False, compare=False)
     """Set where all else waits for the source's end: the table as its first rows suggest it.
 
-    Its pages come at once. They end with an error, unless the guess proves right.
+    Its pages come at once. They end with an error unless it proves right, and else it is withdrawn.
     """
 
     @property
@@ -104,6 +104,10 @@ class Table:
 
     def pages(self, pull: Pull | None = None) -> Iterator[Page]:
         yield from self.source(pull or Pull())
+
+    def settled(self) -> Table:
+        """The table without a guess, once its source has been read."""
+        return replace(self)
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Every row, as a dict."""

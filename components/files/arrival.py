@@ -1,15 +1,16 @@
 """Reads a source in a thread, so that a writer can begin on a guess at its types."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import count, takewhile
-from threading import Thread
 from time import monotonic
+from typing import Any
 
-from ...framework import HeadraceError, Page, Pull, Schema, Table
+from ...framework import HeadraceError, Page, Pull, Table
+from ..ahead import in_background
 from .layout import Layout
 from .spellings import Spelling
 from .spool import Spool
@@ -35,34 +36,39 @@ class Arrival:
 
     def table(self, fill: Callable[[], object], guess: bool = True) -> Table:
         """`fill` appends the rows. With `guess`, the answer comes early if they are many."""
-        self._filled, self._patience, self._told = Future[None](), PATIENCE, set[str]()
-        run = self.spool.run
-        (thread := Thread(target=self._fill, args=[fill], name="reader", daemon=True)).start()
-        run.resources.callback(thread.join)
-        run.resources.callback(self.spool.close)
+        self._patience, self._told = PATIENCE, set[str]()
+        self._guessed: Typing | None = None
+        self._settled: Table | None = None
+        self._early: dict[str, Any] = {}
+        """The fields of the early answer, which change as more is known."""
+        self._filled = in_background(lambda: (fill(), self.spool.flush()))
+        self.spool.run.resources.callback(wait, [self._filled], 5)
+        self.spool.run.resources.callback(self.spool.close)
         with suppress(HeadraceError):
             if guess and self._has_page(SAMPLE_PAGES):
-                sample = self.spool.snapshot()
-                typing = typing_of(sample, self.name, self.layout, self.key, {}).of_raw_values()
-                run.plan(self.name)
-                source = partial(self._guessed_pages, typing)
-                return _Arriving.start(self, Table(typing.schema, source, origin=self.origin))
-        return self.settled
+                return self._guess()
+        return self.settle()
 
-    @cached_property
-    def settled(self) -> Table:
-        spool, typing = self._whole({})
-        self._announce(spool)
-        source = partial(typing.pages, spool.pages)
-        return Table(typing.schema, source, expected=spool.rows, origin=self.origin)
+    def settle(self) -> Table:
+        if not self._settled:
+            spool, typing = self._whole({})
+            self._announce(spool)
+            source = partial(typing.pages, spool.pages)
+            self._settled = Table(typing.schema, source, expected=spool.rows, origin=self.origin)
+            self._early["expected"] = spool.rows
+            if typing != self._guessed:
+                self._early["guess"] = None
+        return self._settled
 
-    def _fill(self, fill: Callable[[], object]) -> None:
-        try:
-            fill()
-            self.spool.flush()
-            self._filled.set_result(None)
-        except BaseException as error:
-            self._filled.set_exception(error)
+    def _guess(self) -> Table:
+        sample = self.spool.snapshot()
+        typing = typing_of(sample, self.name, self.layout, self.key, {}).of_raw_values()
+        guess = Table(typing.schema, partial(self._guessed_pages, typing), origin=self.origin)
+        table = _Arriving(typing.schema, lambda pull: self.settle().pages(pull), origin=self.origin)
+        self._guessed, self._early = typing, vars(table)
+        del self._early["schema"]
+        self._early.update(guess=guess, arrival=self)
+        return table
 
     def _whole(self, proven: Mapping[str, Spelling]) -> tuple[Spool, Typing]:
         self._filled.result()
@@ -87,6 +93,7 @@ class Arrival:
         while not self._filled.done() and index >= self.spool.page_count:
             self.spool.run.checkpoint()
             if self._patience + index * PATIENCE_PER_PAGE < 0:
+                self._early["guess"] = None
                 raise HeadraceError("The source is too slow to keep a writer waiting.")
             since = monotonic()
             wait([self._filled], 0.01)
@@ -98,6 +105,8 @@ class Arrival:
     def _guessed_pages(self, typing: Typing, pull: Pull) -> Iterator[Page]:
         def following(names: Sequence[str]) -> Iterator[list[Array]]:
             for index in takewhile(self._has_page, count()):
+                if self._filled.done():
+                    self.spool.run.plan(self.name).expected = self.spool.rows
                 yield self.spool.page(index, names)
 
         yield from typing.pages(following, pull)
@@ -110,19 +119,7 @@ class Arrival:
 class _Arriving(Table):
     """Its schema and pages wait for the source's end. A copy is an ordinary table."""
 
-    _arrival: Arrival
-
-    @classmethod
-    def start(cls, arrival: Arrival, guess: Table) -> Table:
-        table = cls(guess.schema, lambda pull: arrival.settled.pages(pull), origin=guess.origin)
-        del vars(table)["schema"], vars(table)["expected"]
-        vars(table).update(guess=guess, _arrival=arrival)
-        return table
-
-    @cached_property
-    def schema(self) -> Schema:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self._arrival.settled.schema
-
-    @cached_property
-    def expected(self) -> int | None:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self._arrival.settled.expected
+    def __getattr__(self, name: str) -> Any:
+        if name != "schema":
+            raise AttributeError(name)
+        return vars(self)["arrival"].settle().schema

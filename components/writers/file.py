@@ -82,8 +82,10 @@ class FileWriter(Writer):
 
     def request(self, delivery: Delivery, /) -> Counts:
         tables, run = delivery.tables, delivery.run
+        if self._location.server:  # It might hang up, while a slow source is waited for.
+            tables = [table.settled() for table in tables]
         paths = self._paths(tables, run)
-        parts = [run.plan(table.name, (table.guess or table).expected) for table in tables]
+        parts = [run.plan(table.name, table.expected) for table in tables]
         with self._location.visit(self._marker) as place:
             empty = []
             for table in tables:

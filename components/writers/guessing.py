@@ -1,7 +1,6 @@
 """Lets a writer begin on a table whose source is still being read."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeVar
 
 from ...framework import Counts, Part, Table
@@ -15,6 +14,10 @@ def on_a_guess(write: Callable[[Table], T], table: Table, part: Part) -> T:
         notes = list(part.notes)
         try:
             return write(table.guess)
-        except Exception:  # Any fault may come of the guess. A real one comes again.
-            part.counts, part.notes, part.samples = Counts(), notes, []
-    return write(replace(table))
+        except Exception:
+            part.notes = notes
+            table.settled()
+            if table.guess:  # It was right, so the fault is real.
+                raise
+        part.counts, part.samples = Counts(), []
+    return write(table.settled())

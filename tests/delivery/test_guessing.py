@@ -1,9 +1,8 @@
 """A writer may begin on the types of a long source's first rows. The result is the same."""
 
 import json
-import threading
-from dataclasses import replace
-from itertools import count
+import subprocess
+import sys
 from threading import Event
 
 import pytest
@@ -11,15 +10,17 @@ import sqlalchemy as sa
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from headrace.components.ahead import in_background
 from headrace.components.files import arrival, spool
 from headrace.components.files.formats import csv, jsonl
 from headrace.components.readers.file import FileReader
 from headrace.components.readers.http import HttpReader
 from headrace.components.transforms.columns import Columns
 from headrace.components.writers.file import FileWriter
+from headrace.components.writers.guessing import on_a_guess
 from headrace.components.writers.sql import SqlWriter
 from headrace.controllers.importing import ImportController
-from headrace.framework import Cancelled, Counts, FanOut, HeadraceError, Kind
+from headrace.framework import Attempts, Cancelled, Counts, FanOut, HeadraceError, Kind, RunContext
 
 HEAD = 100
 """Rows that are more than the sample."""
@@ -109,9 +110,9 @@ def test_a_table_shows_its_true_types_and_keeps_the_guess_apart(file, new_run):
     assert table.guess.schema.column("v").type.kind is Kind.INTEGER
     with pytest.raises(HeadraceError, match="A later value of v is no integer"):
         list(table.guess.pages())
+    assert table.map(dict).guess is table.guess is None
     assert (table.schema.column("v").type.kind, table.expected) == (Kind.TEXT, HEAD + 1)
     assert [record["v"] for record in table.records()][-2:] == ["7", "007"]
-    assert replace(table).guess is table.map(dict).guess is None
 
 
 @pytest.mark.parametrize(("last", "stored"), [("8", 8), ("008", "008")])
@@ -185,9 +186,50 @@ def test_a_cancelled_run_stops_reading_and_writing(serve, new_run, begun, tmp_pa
     assert not any(tmp_path.iterdir())
 
 
-def test_reading_ends_with_the_run(serve, new_run, tmp_path):
-    numbers = count(3)
-    reader = service(serve, lambda _: {"data": [{"n": (n := next(numbers))}], "next": f"?n={n}"})
-    with pytest.raises(HeadraceError, match="no folder"), (run := new_run()).resources:
+def test_reading_ends_with_the_run(serve, tmp_path, monkeypatch):
+    arrivals, table = [], arrival.Arrival.table
+    monkeypatch.setattr(arrival.Arrival, "table", lambda *a: arrivals.append(a[0]) or table(*a))
+    reader = service(serve, (429, {"Retry-After": "200"}, ""))
+    with pytest.raises(HeadraceError, match="no folder"), (run := RunContext()).resources:
         ImportController(reader, FileWriter(tmp_path / "away" / "t.csv")).request(run)
-    assert "reader" not in [thread.name for thread in threading.enumerate()]
+    assert arrivals[0]._filled.done()
+
+
+def test_waiting_for_one_source_holds_up_no_other(serve, new_run, read):
+    other = Event()
+    reader = service(serve, lambda _: other.wait(30) and {"data": [{"n": 3}], "next": None})
+    (table,) = reader.request(new_run())
+    settled = in_background(table.settled)
+    Event().wait(0.1)
+    assert read("a\n1\n").schema.names == ("a",)
+    assert not settled.done()
+    other.set()
+    assert settled.result().expected == 4
+
+
+def test_attempts_covers_a_late_failure(serve, new_run, tmp_path):
+    again = {"data": [{"n": 0}], "next": None}
+    reader = service(serve, lambda _: Event().wait(0.3) or {"error": "Busy"}, again)
+    (table,) = Attempts(reader, on=HeadraceError).request(new_run())
+    assert list(table.records()) == [{"n": 0}]
+
+
+def test_a_fault_of_the_target_is_not_tried_twice(file, new_run):
+    (table,), given = file(["7"] * HEAD).request(run := new_run()), []
+    with pytest.raises(ZeroDivisionError):
+        on_a_guess(lambda table: given.append(table) or 1 / 0, table, run.plan("t"))
+    assert given == [table.guess]
+
+
+def test_a_write_that_hangs_does_not_keep_the_process_alive(tmp_path):
+    script = f"""
+from threading import Event, Thread
+from headrace.components.files.places.local import Local
+def hang():
+    with Local().writing({str(tmp_path / "t")!r}, ""):
+        begun.set(), Event().wait()
+begun = Event()
+Thread(target=hang, daemon=True).start()
+begun.wait()
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0

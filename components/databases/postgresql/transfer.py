@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from itertools import chain, groupby, islice
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -115,12 +115,19 @@ class PostgresTransfer(Transfer):
         options = f"FORMAT {format}, FREEZE {fresh}"
         statement = f"COPY {self.destination(name, links)} FROM STDIN ({options})"
         header, trailer = (_HEADER, _TRAILER) if format == "binary" else (b"", b"")
-        with self.cursor() as cursor, cursor.copy(statement) as copy:
-            copy.write(header)
-            for block in blocks:
-                copy.write(block.data)
-                yield block.rows
-            copy.write(trailer)
+        with self.cursor() as cursor, ExitStack() as copying:
+            copy = copying.enter_context(cursor.copy(statement))
+            try:
+                copy.write(header)
+                for block in blocks:
+                    copy.write(block.data)
+                    yield block.rows
+                copy.write(trailer)
+            except Exception:
+                # Or psycopg would send the error's text, secrets and all, to the server's log.
+                with suppress(Exception):
+                    copying.close()
+                raise
 
     def _copy_out(self, statement: str, parameters: Any) -> Generator[memoryview]:
         """Each row, drained through libpq itself: psycopg's own iterator takes twice as long."""

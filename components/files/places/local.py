@@ -4,12 +4,13 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event
 from typing import IO
 
+from ...ahead import in_background
 from .place import Folders
 
 
@@ -57,10 +58,10 @@ def _syncing(file: IO[bytes]) -> Iterator[None]:
         while not done.wait(0.2):
             os.fsync(file.fileno())
 
-    with ThreadPoolExecutor(1) as pool:
-        synced = pool.submit(sync)
-        try:
-            yield
-        finally:
-            done.set()
+    synced = in_background(sync)
+    try:
+        yield
+    finally:
+        done.set()
+        wait([synced])
     synced.result()  # The system may report a failed write only once.

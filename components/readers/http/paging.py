@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from os import SEEK_END
 from typing import Any
 from zlib import crc32
 
@@ -59,12 +60,12 @@ class Walk:
                 f"{first} states a total of {stated:,} records, but gave {spool.rows:,}."
             )
 
-    def _content(self, answer: Answer, document: Document) -> int:
-        """A checksum of the page's first records."""
+    def _content(self, answer: Answer, document: Document) -> tuple[int, int]:
+        """A checksum of the page's first records, and the size of all."""
         if self.bodies.format == "json" and (found := document.find(self.bodies.path or "")):
-            return crc32(memoryview(found.raw)[:_COMPARED])
+            return crc32(memoryview(found.raw)[:_COMPARED]), len(found.raw)
         answer.body.seek(0)
-        return crc32(answer.body.read(_COMPARED))
+        return crc32(answer.body.read(_COMPARED)), answer.body.seek(0, SEEK_END)
 
     def _stated(self, answer: Answer, document: Document, so_far: int | None) -> int | None:
         if not (where := self.total or self.total_header):

@@ -100,7 +100,14 @@ class HttpReader(Reader):
 
         spool = Spool(run, self._columns)
         arrival = Arrival(spool, self._table, self._origin, self._layout, self._key)
-        return [arrival.table(partial(self._fetch, spool, run))]
+        # A context of its own lets the fetching be stopped when the run ends for any reason.
+        fetching = RunContext(run.job, run.id, clock=run.clock, secrets=run.secrets)
+        fetching.log, fetching.date = run.log, run.date
+        run.resources.enter_context(run.interruptible(fetching.cancel))
+        try:
+            return [arrival.table(partial(self._fetch, spool, fetching))]
+        finally:
+            run.resources.callback(fetching.cancel)
 
     def _fetch(self, spool: "Spool", run: RunContext) -> None:
         import httpx2 as httpx

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -105,7 +104,7 @@ class _Target(ExitStack):
         run = self._run
         names = retried(partial(self._survey, tables, schema), run, "The target's catalog")
         if not self._rolls_back_ddl:  # A crash could leave a table with guessed types behind.
-            tables = list(map(replace, tables))
+            tables = [table.settled() for table in tables]
         ours = {name: table for table, name in names.items()}
         parents = {table.name: set((table.guess or table).schema.parents) for table in tables}
         for reference in self._references:
@@ -114,7 +113,7 @@ class _Target(ExitStack):
         by_name = {table.name: table for table in tables}
         queue = [by_name[name] for name in _parents_first(parents) if name in by_name]
         for table in queue:
-            run.plan(table.name, (table.guess or table).expected)
+            run.plan(table.name, table.expected)
 
         postponed = []
         for index, table in enumerate(queue):
