@@ -1,6 +1,6 @@
 """Time as a collaborator, so that a test can replace it."""
 
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from threading import Event
 
 
@@ -11,7 +11,7 @@ class Clock:
         self.zone = zone
 
     def now(self) -> datetime:
-        return datetime.now(self.zone) if self.zone else datetime.now().astimezone()
+        return datetime.now(UTC).astimezone(self.zone)
 
     def wait(self, event: Event, seconds: float) -> bool:
         """Pause until the event is set or the time is up, and answer whether it was set."""

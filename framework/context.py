@@ -55,7 +55,9 @@ class RunContext:
 
     def plan(self, name: str, expected: int | None = None) -> Part:
         """Announce a part ahead of its work, so that `percent` can weigh it."""
-        return self.parts.setdefault(name, Part(name=name, expected=expected))
+        if name not in self.parts:
+            self.parts.setdefault(name, Part(name=name, expected=expected))
+        return self.parts[name]
 
     @contextmanager
     def part(self, name: str) -> Iterator[Part]:
@@ -80,7 +82,8 @@ class RunContext:
         else:
             part.status = Status.COMPLETE
             seconds = self.clock.now().timestamp() - part.started_at.timestamp()
-            counts = "".join(f", {count:,} {word}" for word, count in part.counts if count)
+            counted = vars(part.counts).items()
+            counts = "".join(f", {count:,} {word}" for word, count in counted if count)
             log.info("{} complete in {:.2f} s{}", name, seconds, counts)
         finally:
             part.finished_at = self.clock.now()

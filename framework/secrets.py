@@ -51,12 +51,12 @@ class Secrets:
                 self.add(secret)
 
     def hide(self, text: str) -> str:
-        with self._lock:
-            masks = {form: mask for form, mask in self._masks.items() if form in text}
-        if masks:
+        known = self._masks.copy()  # In one step, so that it takes no lock.
+        if masks := known and {form: mask for form, mask in known.items() if form in text}:
             pattern = "|".join(map(_pattern, sorted(masks, key=len, reverse=True)))
             text = re.sub(pattern, lambda found: masks[found[0]], text)
-        return _URL_PARAMETER.sub(_blank, _URL_PASSWORD.sub(_blank, text))
+        text = _URL_PASSWORD.sub(_blank, text) if "://" in text else text
+        return _URL_PARAMETER.sub(_blank, text) if "=" in text else text
 
     def _remember(self, form: str, recent: dict[str, None]) -> None:
         if form in recent or form not in self._masks:

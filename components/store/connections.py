@@ -50,6 +50,10 @@ class Connections:
         self._turn, self._writer = Lock(), None
         self._preparing, self._prepared = Lock(), False
 
+    def numbering(self, insert: Any) -> sa.Insert:
+        """An INSERT for `Cursor.insert`. SQLite's RETURNING would double its time."""
+        return insert if self.local else insert.returning(insert.table.c.id)
+
     def reading(self) -> AbstractContextManager[Cursor]:
         return self._visit(self._borrowed(), commit=False)
 

@@ -1,6 +1,6 @@
 """Runs SQLAlchemy's statements on the driver's own cursor, at a fraction of the cost per call."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import DBAPICursor
 
 Statement = sa.SelectBase | sa.UpdateBase
-Values = Mapping[str, Any]
+Values = dict[str, Any]
 Row = tuple[Any, ...]
 
 
@@ -19,9 +19,12 @@ class Compiled:
         compiled = statement.compile(dialect=dialect, column_keys=list(names))
         binds = [(name, compiled.binds[name]) for name in compiled.positiontup]
         self.sql: str = compiled.string
+        self._names = [name for name, _ in binds]
         self._constants = {name: bind.value for name, bind in binds if not bind.required}
         self._inward = [
-            (name, bind.type.dialect_impl(dialect).bind_processor(dialect)) for name, bind in binds
+            (place, convert)
+            for place, (_, bind) in enumerate(binds)
+            if (convert := bind.type.dialect_impl(dialect).bind_processor(dialect))
         ]
         self._outward = [
             (place, convert)
@@ -30,18 +33,19 @@ class Compiled:
         ]
 
     def arguments(self, values: Values) -> list[Any]:
-        given = {**self._constants, **values}
-        return [
-            value if (value := given[name]) is None or not convert else convert(value)
-            for name, convert in self._inward
-        ]
+        given = self._constants | values if self._constants else values
+        return _converted(map(given.__getitem__, self._names), self._inward)
 
     def row(self, fetched: Sequence[Any]) -> Row:
-        row = list(fetched)
-        for place, convert in self._outward:
-            if row[place] is not None:
-                row[place] = convert(row[place])
-        return tuple(row)
+        return tuple(_converted(fetched, self._outward))
+
+
+def _converted(values: Iterable[Any], conversions: Sequence[tuple[int, Any]]) -> list[Any]:
+    row = list(values)
+    for place, convert in conversions:
+        if row[place] is not None:
+            row[place] = convert(row[place])
+    return row
 
 
 class Compiler:
@@ -73,6 +77,17 @@ class Cursor:
         """The first value of the answer, or None if that is empty."""
         rows = self.execute(statement, **values)
         return rows[0][0] if rows else None
+
+    def insert(self, statement: Statement, **values: Any) -> int | None:
+        """For a statement from `Connections.numbering`: the new row's id, if there is one."""
+        if rows := self.execute(statement, **values):
+            return rows[0][0]
+        return self._cursor.lastrowid if self._cursor.rowcount else None
+
+    def change(self, statement: Statement, **values: Any) -> int:
+        """Answers how many rows were changed."""
+        self.execute(statement, **values)
+        return self._cursor.rowcount
 
     def execute_each(self, statement: Statement, rows: Sequence[Values]) -> int:
         """Answers how many rows were changed."""

@@ -37,8 +37,7 @@ class SqlJobRecords:
         self._connections, self._clock = connections, clock
         self._last_runs: dict[str, Run] = {}
         """By job. A run that has ended never changes, so it is read once."""
-        add = connections.insert(runs).on_conflict_do_nothing()
-        self._add = add.returning(runs.c.id)
+        self._add = connections.numbering(connections.insert(runs).on_conflict_do_nothing())
 
     def standings(self, *only: str) -> dict[str, Standing]:
         known = {(run.job, run.id): run for run in list(self._last_runs.values())}
@@ -85,7 +84,7 @@ class SqlJobRecords:
                     self._forget_the_future(cursor, tick.job)
                 if tick.run and not paused & {"", tick.job}:
                     row = to_row(tick.run)
-                    if id := cursor.scalar(self._add, **row, tick=tick.due):
+                    if id := cursor.insert(self._add, **row, tick=tick.due):
                         queued.append((tick.run.lane, id))
                     else:  # The waiting run stands for this tick: in its window, with no backoff.
                         hastened = {"not_before": tick.due, "options": row["options"]}

@@ -39,11 +39,11 @@ def _ready(table: sa.FromClause) -> sa.ColumnElement[bool]:
 
 
 _other = runs.alias("other")
-_busy = sa.select(_other.c.lane).where(having(Status.PROCESSING, _other))
+_busy = sa.exists().where(having(Status.PROCESSING, _other), _other.c.lane == runs.c.lane)
 _early = runs.c.created_at.between(_NOW, sa.bindparam("soon", type_=Instant))
 _start = (
     runs.update()
-    .where(_NEW, runs.c.lane.not_in(_busy))
+    .where(_NEW, ~_busy)
     .values(status=Status.PROCESSING, owner=_OWNER, lease_until=Now() + LEASE)
     .values(started_at=sa.case((_early, runs.c.created_at), else_=_NOW))
     .returning(*RUN)
@@ -66,7 +66,7 @@ _CLAIM_THIS = _start.where(
 _WAITING = sa.select(sa.func.count()).select_from(runs).where(_NEW)
 _RENEW = runs.update().where(_OWNED, _OPEN).values(lease_until=Now() + LEASE).returning(runs.c.stop)
 _VERDICT = sa.select(runs.c.stop).where(_OWNED, _OPEN)
-_FINISH = runs.update().where(_OWNED, _PROCESSING).returning(runs.c.id)
+_FINISH = runs.update().where(_OWNED, _PROCESSING)
 _FINISHED = sa.select(runs.c.id).where(_OWNED, runs.c.finished_at == sa.bindparam("at"))
 _RUNNING = sa.select(runs.c.lane, runs.c.id).where(_PROCESSING)
 _QUEUED = (
@@ -99,6 +99,7 @@ class SqlRunQueueing:
             set_={"attempt": insert.excluded.attempt},
         )
         self._add, self._reserve = add, add.values(lease_until=Now() + LEASE)
+        self._request = connections.numbering(connections.insert(runs))
         self._append = connections.insert(logs).on_conflict_do_nothing()
         self._tally = Tally(connections, clock)
         self._gone = 0
@@ -106,7 +107,8 @@ class SqlRunQueueing:
 
     def add(self, run: Run, owner: str | None = None, limit: int | None = None) -> Run:
         with self._connections.writing() as cursor:
-            id = cursor.scalar(self._reserve if owner else self._add, **to_row(run), owner=owner)
+            statement = self._reserve if owner else self._add if run.scheduled else self._request
+            id = cursor.insert(statement, **to_row(run), owner=owner) or 0
             if limit and id - self._gone > limit:  # Only then is it worth counting.
                 self._gone = id - (waiting := cursor.scalar(_WAITING))
                 if waiting > limit:
@@ -205,7 +207,7 @@ class SqlRunQueueing:
         taken, saved = list[Ending](), set[int]()
         for ending in ended:
             run = ending.outcome
-            if cursor.scalar(_FINISH, run=run.id, by=owner, **to_row(run, _OUTCOME)):
+            if cursor.change(_FINISH, run=run.id, by=owner, **to_row(run, _OUTCOME)):
                 taken.append(ending)
             # An outcome is sent again if the answer to its commit was lost.
             elif not cursor.scalar(_FINISHED, run=run.id, by=owner, at=run.finished_at):

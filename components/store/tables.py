@@ -18,6 +18,8 @@ TRecord = TypeVar("TRecord", bound=Record)
 
 VERSION = "1"
 
+_EPOCH, _ZONELESS = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+
 
 class Instant(sa.TypeDecorator[datetime]):
     """A zoned time. SQLite keeps it as text, in UTC."""
@@ -35,7 +37,8 @@ class Instant(sa.TypeDecorator[datetime]):
 
 
 def _to_text(moment: datetime | None) -> str | None:
-    return moment and moment.astimezone(UTC).isoformat(" ", "microseconds").removesuffix("+00:00")
+    # Quicker than astimezone() and a zoned isoformat().
+    return moment and (_ZONELESS + (moment - _EPOCH)).isoformat(" ", "microseconds")
 
 
 class Now(sa.FunctionElement[float]):

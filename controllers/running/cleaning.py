@@ -11,6 +11,7 @@ from ...framework.secrets import Secrets
 T = TypeVar("T")
 
 MAX_TEXT = 20_000
+_HARMLESS = int, float, Enum, datetime
 
 
 def cleaned(value: T, secrets: Secrets) -> T:
@@ -26,9 +27,11 @@ def storable(text: str) -> str:
 
 def _cleaned(value: Any, secrets: Secrets) -> Any:
     # Collections are copied before they are walked, as the run's thread may be adding to them.
-    if value is None or isinstance(value, int | float | Enum | datetime):
+    if value is None or isinstance(value, _HARMLESS):
         return value
-    if isinstance(value, list | tuple | set):
+    if type(value) is str:
+        return storable(secrets.hide(value))
+    if isinstance(value, (list, tuple, set)):
         return [_cleaned(item, secrets) for item in list(value)]
     if isinstance(value, dict):
         return {_cleaned(k, secrets): _cleaned(v, secrets) for k, v in value.copy().items()}
