@@ -32,14 +32,19 @@ def noop(*_: object) -> None:
 Submit = Callable[[int], object]
 
 
-@contextmanager
-def headrace(folder: Path, jobs: int, every: float | None) -> Iterator[Submit]:
+def _quiet_logger() -> Any:
     from loguru import logger
-
-    from headrace.containers import load
 
     logger.remove()
     logger.add(lambda _: None, level="INFO", format=lambda _: "")
+    return logger
+
+
+@contextmanager
+def headrace(folder: Path, jobs: int, every: float | None) -> Iterator[Submit]:
+    from headrace.containers import load
+
+    _quiet_logger()
     timer = 'cron = "* * * * * *"' if every == 1 else f'every = "{every}s"' if every else ""
     job = f'type = "steps"\nsteps = [{{ type = "{__name__}:noop" }}]\n{timer}\n'
     tables = "".join(f"[jobs.j{n}]\n{job}" for n in range(jobs))
@@ -97,13 +102,27 @@ def huey_4_workers(folder: Path, jobs: int, every: float | None) -> Any:
 
 
 @contextmanager
-def bare_commits(folder: Path, jobs: int, every: float | None) -> Iterator[Submit]:
-    """The ceiling for anything durable: each request is one small row and its sync, and no more."""
-    with closing(sqlite3.connect(folder / "bare.db", isolation_level=None)) as store:
+def bare_script(folder: Path, jobs: int, every: float | None) -> Iterator[Submit]:
+    """The ceiling for runs with a stored log: four lines and a single commit, and no threads."""
+    logger = _quiet_logger()
+    with closing(sqlite3.connect(folder / "bare.db")) as store:
         store.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE requests (n)"
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "CREATE TABLE runs (id INTEGER PRIMARY KEY, status);"
+            "CREATE TABLE logs (run, number, message, PRIMARY KEY (run, number)) WITHOUT ROWID"
         )
-        yield lambda n: noop(store.execute("INSERT INTO requests VALUES (?)", [n]))
+
+        def run(n: int) -> None:
+            with store:
+                store.execute("INSERT INTO runs VALUES (?, 'Processing')", [n])
+                store.execute("UPDATE runs SET status = 'Complete' WHERE id = ?", [n - 1])
+                lines = [(n - 1, number) for number in range(4)]
+                store.executemany("INSERT INTO logs VALUES (?, ?, 'A line')", lines)
+            noop()
+            for number in range(4):
+                logger.info("Line {}", number)
+
+        yield run
 
 
 def requested(system: Any, folder: Path, jobs: int) -> float:
@@ -172,5 +191,5 @@ def _rows() -> Iterator[list[str]]:
 
 def main() -> None:
     show(["Measure", "Headrace", "APScheduler", "huey", "Lead over the better"], _rows())
-    ceiling = _median(requested, bare_commits, 1)
-    print(f"\nOne caller can commit {ceiling:,.0f} single rows a second on this disk.")
+    ceiling = _median(requested, bare_script, 1)
+    print(f"\nA bare script logs and commits {ceiling:,.0f} runs a second on this disk.")
