@@ -14,8 +14,8 @@ from .runs import LogLine, Moment, Reason, Record, Run, Status
 LEASE = 45.0
 """For how many seconds, by the store's clock, a claim or a process counts without renewal."""
 
-AHEAD = timedelta(milliseconds=5)
-"""A tick's run is stored and claimed this much early, so that its work can start on time."""
+AHEAD = timedelta(milliseconds=25)
+"""A tick's run is stored and claimed up to this much early, so that its work can start on time."""
 
 JobName = NewType("JobName", str)
 """Asks for the name of the job that a component is built for."""

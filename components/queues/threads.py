@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
-from time import sleep
+from time import process_time, sleep
 from traceback import format_exc
 from typing import Any
 
@@ -18,6 +18,8 @@ Task = Callable[[], object]
 
 _PATIENCE = 0.002
 """Seconds for which one task may keep others waiting."""
+_LINGER = 0.005
+"""Seconds for which outcomes may wait for more offers to share their visit to the store."""
 
 
 class ThreadQueue:
@@ -40,9 +42,10 @@ class ThreadQueue:
         self._for_the_store.add((lane, None))
 
     def _exchange(self, batch: list[tuple[str, Any]]) -> None:
-        if {work is None for _, work in batch} == {True, False}:
+        ending = {lane for lane, work in batch if work}
+        if ending and any(lane not in ending for lane, _ in batch):
             # Offers that come while runs end are seldom the last: let the next share this visit.
-            sleep(_PATIENCE / 2)
+            sleep(_LINGER)
             batch += self._for_the_store.take()
         ended = [work for _, work in batch if work]
         try:
@@ -129,10 +132,12 @@ class _Line:
 
     def _watch(self) -> None:
         while True:
-            seen = self._taken
+            seen, spent = self._taken, process_time()
             sleep(_PATIENCE)
             with self._lock:
-                if self._taken - seen > self._hands:
+                # Where the interpreter is what is short, more threads would only slow the line.
+                busy = process_time() - spent > _PATIENCE / 2
+                if self._taken - seen > (0 if busy else self._hands):
                     continue
                 if not self._waiting:
                     self._shift, self._watched = None, False

@@ -1,11 +1,13 @@
 """The scheduler under a clock that the test moves."""
 
 from datetime import UTC, datetime
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
 from runs.projects import job
 
+from headrace.controllers.serving import scheduler as scheduling
 from headrace.framework.testing import ManualClock
 
 HOURLY = job("A", settings='every = "1h"')
@@ -49,6 +51,21 @@ def test_each_job_follows_its_own_timer_and_a_failure_stops_none(start):
         app.work()
     assert queued == [["A"], [], ["B"], ["B"], ["A", "B"]]
     assert {run.notes for run in app.history("A")} == {"A|Scheduled"}
+
+
+def test_the_scheduler_rests_when_ticks_outpace_their_runs(start, clock, monkeypatch):
+    monkeypatch.setattr(scheduling, "thread_time", count().__next__)  # Each pass takes a second.
+    scheduler = start(job("A", settings='every = "1s"')).container.scheduler()
+    assert scheduler.tick() < 1
+    clock.advance(seconds=1)
+    assert scheduler.tick() > 1
+
+
+def test_many_runs_are_claimed_ahead_but_none_starts_early(start, clock):
+    app = start(*(job(f"J{n}", settings='cron = "1 * * * *"') for n in range(40)))
+    assert len(app.tick(seconds=59, milliseconds=990)) == 40
+    app.work()
+    assert min(run.parts[0].started_at for run in app.history()).second == 0
 
 
 def test_a_restart_does_not_reset_a_timer(start):
