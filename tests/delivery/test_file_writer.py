@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal as D
@@ -278,6 +279,20 @@ def test_a_replaced_file_keeps_its_mode_and_group(write, tmp_path):
     os.chown(path, -1, group := max(os.getgroups()) if os.geteuid() else 4242)
     write(path, ONE)
     assert (path.stat().st_mode & 0o777, path.stat().st_gid) == (0o600, group)
+
+
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="needs Linux")
+def test_a_replaced_file_keeps_its_acl(write, tmp_path):
+    (path := tmp_path / "t.csv").touch()
+    # As the kernel stores it: the owner may write, user 4242 may read, and nobody else.
+    entries = (1, 6, -1), (2, 4, 4242), (4, 0, -1), (16, 4, -1), (32, 0, -1)
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    try:
+        os.setxattr(path, "system.posix_acl_access", acl)
+    except OSError:
+        pytest.skip("needs a file system with ACLs")
+    write(path, ONE)
+    assert os.getxattr(path, "system.posix_acl_access") == acl
 
 
 @pytest.mark.parametrize(

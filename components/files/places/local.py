@@ -13,6 +13,8 @@ from typing import IO
 from ...ahead import in_background
 from .place import Folders
 
+_ACL = "system.posix_acl_access"
+
 
 class Local(Folders):
     def exists(self, path: str) -> bool:
@@ -34,6 +36,9 @@ class Local(Folders):
                 shutil.copymode(like, path)
                 if sys.platform != "win32":
                     os.chown(path, -1, Path(like).stat().st_gid)
+            if sys.platform == "linux":
+                with suppress(OSError):  # Most files have none.
+                    os.setxattr(path, _ACL, os.getxattr(like, _ACL))
             with _syncing(file):
                 yield file
             file.flush()
