@@ -11,7 +11,18 @@ from ...framework import Clock, Run
 from ...framework.store import Day, Standing, Tick
 from .connections import Connections
 from .cursor import Cursor
-from .tables import RUN, SCHEDULED_AND_WAITING, Among, days, jobs, memory, runs, to_row, to_run
+from .tables import (
+    RUN,
+    SCHEDULED_AND_WAITING,
+    Among,
+    Instant,
+    days,
+    jobs,
+    memory,
+    runs,
+    to_row,
+    to_run,
+)
 
 _JOB = sa.bindparam("name", type_=sa.Text)
 _FIELDS = [name for name in Standing.model_fields if name != "last_run"]
@@ -29,7 +40,12 @@ _HOLD = (  # Changes nothing, but locks the timers on either database.
     .returning(jobs.c.job, jobs.c.next_at, jobs.c.paused)
 )
 _ADVANCE = jobs.update().where(jobs.c.job == _JOB)
-_HASTEN = runs.update().where(runs.c.job == _JOB, SCHEDULED_AND_WAITING)
+_DUE = sa.bindparam("due", type_=Instant)
+_HASTEN = (  # A tick is stored ahead of its time, which must not hold back a run that is ready.
+    runs.update()
+    .where(runs.c.job == _JOB, SCHEDULED_AND_WAITING)
+    .values(not_before=sa.case((runs.c.not_before > _DUE, _DUE), else_=runs.c.not_before))
+)
 
 
 class SqlJobRecords:
@@ -87,8 +103,7 @@ class SqlJobRecords:
                     if id := cursor.insert(self._add, **row, tick=tick.due):
                         queued.append((tick.run.lane, id))
                     else:  # The waiting run stands for this tick: in its window, with no backoff.
-                        hastened = {"not_before": tick.due, "options": row["options"]}
-                        cursor.execute(_HASTEN, name=tick.job, **hastened)
+                        cursor.execute(_HASTEN, name=tick.job, due=tick.due, options=row["options"])
         # Another process may have moved a timer on, or cleared it.
         following = {tick.job: due.get(tick.job, tick.following) for tick in ticks}
         following |= {tick.job: tick.following for tick in won}

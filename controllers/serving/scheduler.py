@@ -1,7 +1,7 @@
 """Turns each job's ticks into queued runs. It never waits for one."""
 
 from datetime import UTC, datetime, timedelta
-from time import thread_time
+from time import monotonic, thread_time
 
 from loguru import logger
 
@@ -15,7 +15,8 @@ from ..running.jobs import Jobs
 REQUESTER = "Scheduled"
 _LEAD, _LEAD_A_RUN = timedelta(milliseconds=5), timedelta(microseconds=200)
 """About how long it takes to store and claim the runs of one moment."""
-_REST = 8
+_WASTE = 0.1
+"""The share of time for ticks that queue nothing. More would starve the runs that they outpace."""
 _SKEW = timedelta(minutes=5)
 """Clocks may differ by this much without one of them being wrong."""
 
@@ -31,7 +32,7 @@ class Scheduler:
         """Of the jobs whose switches are both on."""
         self._due: dict[str, datetime] = {}
         self._next: datetime | None = None
-        self._lead = AHEAD
+        self._lead, self._rests_until = AHEAD, 0.0
         self._seen = clock.now()
         for job in jobs:
             jobs.lane(job)  # A job that cannot be built stops the start, not its first run.
@@ -59,22 +60,24 @@ class Scheduler:
         now = self._clock.now().astimezone(UTC)
         if now < self._seen - _SKEW:
             self._rewind(now)
-        self._seen, began, rest = now, thread_time(), 0.0
+        self._seen, began = now, thread_time()
         if self._next and self._next <= (soon := now + self._lead):
             ready = sorted((due, job) for job, due in self._due.items() if due <= soon)
-            if self._move([self._tick(job, due, max(due, now)) for due, job in ready]) < len(ready):
-                # Ticks that come faster than their runs must leave those the time and the store.
-                rest = _REST * (thread_time() - began)
+            queued = self._move([self._tick(job, due, max(due, now)) for due, job in ready])
+            wasted = (thread_time() - began) * (1 - queued / len(ready))
+            self._rests_until = max(self._rests_until, monotonic() - 1) + wasted / _WASTE
         if not self._next:
             return None
-        return max(rest, (self._next - self._lead - self._clock.now()).total_seconds())
+        wait = (self._next - self._lead - self._clock.now()).total_seconds()
+        return max(0.0, wait, self._rests_until - monotonic())
 
     def _move(self, ticks: list[Tick]) -> int:
         """Answers how many runs were queued."""
         following, queued = self._store.jobs.tick(ticks) if ticks else ({}, [])
         self._due |= following
         self._next = min(self._due.values(), default=None)
-        self._lead = min(AHEAD, _LEAD + _LEAD_A_RUN * list(self._due.values()).count(self._next))
+        together = sum(due == self._next for due in self._due.values())
+        self._lead = min(AHEAD, _LEAD + _LEAD_A_RUN * together)
         for lane, id in queued:
             self._queue.offer(lane, id)
         return len(queued)

@@ -61,6 +61,12 @@ def test_the_scheduler_rests_when_ticks_outpace_their_runs(start, clock, monkeyp
     assert scheduler.tick() > 1
 
 
+def test_a_tick_stored_ahead_does_not_hold_back_the_run_that_waits(start):
+    app = start(HOURLY)
+    assert app.tick() == app.tick(minutes=59, seconds=59, milliseconds=998) == ["A"]
+    assert [lane.next for lane in app.store.runs.lanes()] == [1]
+
+
 def test_many_runs_are_claimed_ahead_but_none_starts_early(start, clock):
     app = start(*(job(f"J{n}", settings='cron = "1 * * * *"') for n in range(40)))
     assert len(app.tick(seconds=59, milliseconds=990)) == 40
