@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from queue import Empty, Queue
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from ..framework import RunContext
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 @contextmanager
@@ -57,6 +58,18 @@ def ahead(items: Generator[T], run: RunContext) -> Iterator[Iterator[T]]:
                 ready.get_nowait()
             thread.join(0.01)
         thread.join(5)
+
+
+def overlapped(work: Callable[[T], R], items: Iterable[T], threads: int = 2) -> Iterator[R]:
+    """Like `map`, but works in threads while the next is being made."""
+    with ThreadPoolExecutor(threads) as pool:
+        waiting = deque[Future[R]]()
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

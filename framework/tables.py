@@ -95,7 +95,7 @@ class Table:
     guess: Table | None = field(default=None, init=False, repr=False, compare=False)
     """Set where all else waits for the source's end: the table as its first rows suggest it.
 
-    Its pages come at once. They end with an error unless it proves right, and else it is withdrawn.
+    Its pages come at once. They end with an error, unless the guess proves right.
     """
 
     @property

@@ -37,7 +37,6 @@ class Arrival:
     def table(self, fill: Callable[[], object], guess: bool = True) -> Table:
         """`fill` appends the rows. With `guess`, the answer comes early if they are many."""
         self._patience, self._told = PATIENCE, set[str]()
-        self._guessed: Typing | None = None
         self._settled: Table | None = None
         self._early: dict[str, Any] = {}
         """The fields of the early answer, which change as more is known."""
@@ -56,8 +55,6 @@ class Arrival:
             source = partial(typing.pages, spool.pages)
             self._settled = Table(typing.schema, source, expected=spool.rows, origin=self.origin)
             self._early["expected"] = spool.rows
-            if typing != self._guessed:
-                self._early["guess"] = None
         return self._settled
 
     def _guess(self) -> Table:
@@ -65,7 +62,7 @@ class Arrival:
         typing = typing_of(sample, self.name, self.layout, self.key, {}).of_raw_values()
         guess = Table(typing.schema, partial(self._guessed_pages, typing), origin=self.origin)
         table = _Arriving(typing.schema, lambda pull: self.settle().pages(pull), origin=self.origin)
-        self._guessed, self._early = typing, vars(table)
+        self._early = vars(table)
         del self._early["schema"]
         self._early.update(guess=guess, arrival=self)
         return table
@@ -93,7 +90,6 @@ class Arrival:
         while not self._filled.done() and index >= self.spool.page_count:
             self.spool.run.checkpoint()
             if self._patience + index * PATIENCE_PER_PAGE < 0:
-                self._early["guess"] = None
                 raise HeadraceError("The source is too slow to keep a writer waiting.")
             since = monotonic()
             wait([self._filled], 0.01)

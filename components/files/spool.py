@@ -14,7 +14,7 @@ from ...framework import ColumnType, HeadraceError, Kind, RunContext
 from .texts import NOTHING, Array, pc, strings
 
 MAX_COLUMNS = 4000
-_PAGE_BYTES = 2 << 20
+_PAGE_BYTES = 3 << 20
 
 Extent = tuple[int, int, bool]
 """An offset in the file, a size, and whether what stands there is `Listed`."""

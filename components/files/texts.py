@@ -5,14 +5,12 @@ whole column without a Python object for each value.
 """
 
 import codecs
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import chain
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
@@ -38,9 +36,6 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 encode_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
@@ -219,15 +214,3 @@ def to_values(column: Array, type: ColumnType) -> Sequence[Any]:
     """Python values. One that the kind's Python type cannot hold stays text."""
     texts = column.to_pylist()
     return texts if type.kind in lines.TEXTUAL else lines.values(lines.escape(texts), type)
-
-
-def overlapped(work: Callable[[T], R], items: Iterable[T], threads: int = 2) -> Iterator[R]:
-    """Like `map`, but works in threads while the next is being made."""
-    with ThreadPoolExecutor(threads) as pool:
-        waiting = deque[Future[R]]()
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()

@@ -10,6 +10,7 @@ import pyarrow as pa
 from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema
 from ...framework.errors import choices
 from ...framework.tables import ROWS
+from ..ahead import overlapped
 from ..lines import LINES
 from . import TEXTS, texts
 from .inference import cleaned, infer
@@ -77,7 +78,7 @@ class Typing:
         wanted = [self.fields[column] for column in pull.columns or self.fields]
         encoding = next((e for e in pull.encodings if e in (TEXTS, LINES)), ROWS)
         make = partial(_page, fields=wanted, encoding=encoding)
-        in_threads = texts.overlapped if encoding == LINES else map
+        in_threads = overlapped if encoding == LINES else map
         return in_threads(make, stored([one.source for one in wanted]))
 
 

@@ -14,10 +14,6 @@ def on_a_guess(write: Callable[[Table], T], table: Table, part: Part) -> T:
         notes = list(part.notes)
         try:
             return write(table.guess)
-        except Exception:
-            part.notes = notes
-            table.settled()
-            if table.guess:  # It was right, so the fault is real.
-                raise
-        part.counts, part.samples = Counts(), []
+        except Exception:  # Any fault may come of the guess or the waiting. A real one comes again.
+            part.counts, part.notes, part.samples = Counts(), notes, []
     return write(table.settled())

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import count
 from threading import Event
 
 import pytest
@@ -17,7 +18,6 @@ from headrace.components.readers.file import FileReader
 from headrace.components.readers.http import HttpReader
 from headrace.components.transforms.columns import Columns
 from headrace.components.writers.file import FileWriter
-from headrace.components.writers.guessing import on_a_guess
 from headrace.components.writers.sql import SqlWriter
 from headrace.controllers.importing import ImportController
 from headrace.framework import Attempts, Cancelled, Counts, FanOut, HeadraceError, Kind, RunContext
@@ -110,7 +110,7 @@ def test_a_table_shows_its_true_types_and_keeps_the_guess_apart(file, new_run):
     assert table.guess.schema.column("v").type.kind is Kind.INTEGER
     with pytest.raises(HeadraceError, match="A later value of v is no integer"):
         list(table.guess.pages())
-    assert table.map(dict).guess is table.guess is None
+    assert table.map(dict).guess is table.settled().guess is None
     assert (table.schema.column("v").type.kind, table.expected) == (Kind.TEXT, HEAD + 1)
     assert [record["v"] for record in table.records()][-2:] == ["7", "007"]
 
@@ -214,11 +214,18 @@ def test_attempts_covers_a_late_failure(serve, new_run, tmp_path):
     assert list(table.records()) == [{"n": 0}]
 
 
-def test_a_fault_of_the_target_is_not_tried_twice(file, new_run):
-    (table,), given = file(["7"] * HEAD).request(run := new_run()), []
-    with pytest.raises(ZeroDivisionError):
-        on_a_guess(lambda table: given.append(table) or 1 / 0, table, run.plan("t"))
-    assert given == [table.guess]
+def test_a_target_that_will_not_wait_gets_the_table_whole(new_database, serve, new_run, begun):
+    erp, numbers = new_database("postgresql"), count(3)
+    for limit in "idle_in_transaction_session_timeout = 300", "statement_timeout = 30000":
+        erp.run(f"ALTER DATABASE {erp.url.database} SET {limit}")
+    erp.close()
+
+    def slowly(request):
+        begun.wait(30), Event().wait(0.45)
+        return {"data": [{"n": (n := next(numbers))}], "next": f"?n={n}" * (n < 10)}
+
+    ImportController(service(serve, slowly), SqlWriter(erp)).request(run := new_run())
+    assert (run.failed, erp.run("SELECT count(*) FROM t")) == ([], [(11,)])
 
 
 def test_a_write_that_hangs_does_not_keep_the_process_alive(tmp_path):

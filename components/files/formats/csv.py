@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from ....framework import HeadraceError, Kind, Page, RunContext, Schema
 from ....framework.tables import ROWS
+from ...ahead import overlapped
 from ...lines import TEXTUAL
 from .. import grid, texts
 from ..layout import Layout
@@ -59,7 +60,7 @@ def write(
         names = (strings([name]) for name in schema.names)
         header = [_guarded(n, separator + _SEPARATORS, layout.escape_formulas) for n in names]
         file.write(encoder.encode(str(texts.joined(header, separator, "\r\n"), "utf-8")))
-        for text in texts.overlapped(render, pages):
+        for text in overlapped(render, pages):
             file.write(text if encoding.startswith("utf-8") else encoder.encode(str(text, "utf-8")))
     except UnicodeEncodeError as error:
         raise HeadraceError(
@@ -200,7 +201,7 @@ class _Parser:
     def batches(self, blocks: Iterable[bytes], row: int) -> Iterator[list[Array]]:
         """`row` counts the rows above, for messages."""
         unfinished = b""
-        for text, parsed in texts.overlapped(lambda t: (t, self._parse(t)), _recut(blocks)):
+        for text, parsed in overlapped(lambda t: (t, self._parse(t)), _recut(blocks)):
             if unfinished:  # The cut before this block was inside quotes.
                 parsed, unfinished = self._parse(text := unfinished + text), b""
             if not parsed:

@@ -7,6 +7,7 @@ from typing import IO
 import msgspec
 
 from ....framework import HeadraceError, Kind, Page, RunContext, Schema
+from ...ahead import overlapped
 from .. import texts
 from ..layout import Layout
 from ..records import Records
@@ -51,7 +52,7 @@ def write(
         ]
         return texts.joined(parts, "", "}\n", "null")
 
-    file.writelines(texts.overlapped(render, pages))
+    file.writelines(overlapped(render, pages))
     return []
 
 

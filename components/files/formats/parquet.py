@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from ....framework import Column, ColumnType, HeadraceError, Kind, Page, RunContext, Schema
 from ....framework.tables import ROWS
 from ... import values
+from ...ahead import overlapped
 from .. import TEXTS, texts
 from ..layout import Layout
 from ..spool import Spool
@@ -38,7 +39,7 @@ def write(
     pages = (_checked(page, schema) if page.encoding == ROWS else page for page in pages)
     if None in targets:  # Parquet fixes a decimal's places beforehand, so all values must be seen.
         spool = Spool(run)
-        for columns in texts.overlapped(lambda page: texts.from_page(page, types), pages):
+        for columns in overlapped(lambda page: texts.from_page(page, types), pages):
             spool.append(dict(zip(schema.names, columns, strict=True)))
         spool.flush()
         for index, name in enumerate(schema.names):
@@ -56,8 +57,8 @@ def write(
     repetitive = [column.name for column in schema.columns if column.type.kind is Kind.TEXT]
     options: Any = {"use_dictionary": repetitive, "dictionary_pagesize_limit": 1 << 16}
     with pq.ParquetWriter(file, stored, **options) as writer:
-        groups = _groups(texts.overlapped(convert, pages, threads=1))
-        for count, _ in enumerate(texts.overlapped(writer.write_table, groups, threads=1), 1):
+        groups = _groups(overlapped(convert, pages, threads=1))
+        for count, _ in enumerate(overlapped(writer.write_table, groups, threads=1), 1):
             if not count % 8:  # Or the holes between long-lived blocks would add up.
                 pa.default_memory_pool().release_unused()
     return notes
