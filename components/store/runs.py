@@ -40,12 +40,10 @@ def _ready(table: sa.FromClause) -> sa.ColumnElement[bool]:
 
 _other = runs.alias("other")
 _busy = sa.exists().where(having(Status.PROCESSING, _other), _other.c.lane == runs.c.lane)
-_early = runs.c.created_at.between(_NOW, sa.bindparam("soon", type_=Instant))
 _start = (
     runs.update()
     .where(_NEW, ~_busy)
     .values(status=Status.PROCESSING, owner=_OWNER, lease_until=Now() + LEASE)
-    .values(started_at=sa.case((_early, runs.c.created_at), else_=_NOW))
     .returning(*RUN)
 )
 _first = sa.select(sa.func.min(_other.c.id)).where(_ready(_other))
@@ -63,6 +61,7 @@ _CLAIM_THIS = _start.where(
     runs.c.id == _first.where(*_ahead).scalar_subquery(),
     runs.c.owner.is_(None) | (runs.c.owner == _OWNER),
 )
+_STAMP = runs.update().where(runs.c.id == _ID)
 _WAITING = sa.select(sa.func.count()).select_from(runs).where(_NEW)
 _RENEW = runs.update().where(_OWNED, _OPEN).values(lease_until=Now() + LEASE).returning(runs.c.stop)
 _VERDICT = sa.select(runs.c.stop).where(_OWNED, _OPEN)
@@ -190,9 +189,13 @@ class SqlRunQueueing:
         return self._start(cursor, _CLAIM_EACH, lanes=lanes, by=owner)
 
     def _start(self, cursor: Cursor, claim: sa.Update, **values: Any) -> list[Run]:
+        started = list(map(to_run, cursor.execute(claim, **values, now=self._clock.now())))
+        # Only now, as the run before it in its lane may have ended during the claim.
         now = self._clock.now().astimezone(UTC)
-        rows = cursor.execute(claim, **values, now=now, soon=now + AHEAD)
-        return sorted(map(to_run, rows), key=lambda run: run.id)
+        for run in started:
+            run.started_at = run.created_at if now < run.created_at <= now + AHEAD else now
+        cursor.execute_each(_STAMP, [{"run": r.id, "started_at": r.started_at} for r in started])
+        return sorted(started, key=lambda run: run.id)
 
     def _end(
         self, cursor: Cursor, id: int, condition: Any, reason: Reason, error: str

@@ -79,6 +79,24 @@ def test_a_lane_is_served_in_order_and_one_at_a_time(store):
     assert [run.id for run in claim(store)] == [second.id]
 
 
+def test_a_run_starts_after_the_end_that_freed_its_lane(store, store_url, clock, monkeypatch):
+    first, _ = store.runs.add(draft()), store.runs.add(draft())
+    claim(store)
+
+    def overtaken():
+        """Between this look at the clock and the claim, another process ends the first run."""
+        monkeypatch.undo()
+        clock.advance(seconds=1)
+        with closing(SqlJobStore(SqlDatabase(store_url), clock)) as other:
+            other.runs.fail(first.id, Reason.ABANDONED, "It died.")
+        return NOW
+
+    monkeypatch.setattr(clock, "now", overtaken)
+    [second] = claim(store)
+    assert second == store.history.get(second.id)
+    assert second.started_at >= store.history.get(first.id).finished_at
+
+
 def test_of_racing_processes_one_gets_the_lane(store, store_url):
     for _ in range(8):
         store.runs.add(draft())
