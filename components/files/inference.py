@@ -78,6 +78,8 @@ class _Column:
         heads = (part.drop_null()[:16] for part in self._parts())
         self._head: Array = next(filter(len, heads), strings([]))
         """A few values, which rule out most spellings cheaply."""
+        self._odd: Array = strings([])
+        """Later values that have ruled one out, and most likely do so for the next."""
 
     def reading(self, layout: Layout, declared: Kind | None) -> Reading | None:
         if self._name in self._spool.pointed:
@@ -111,11 +113,16 @@ class _Column:
     def _draft(self, spelling: Spelling) -> Draft | None:
         def respelled(part: Array) -> Array | None:
             read = spelling.read(part := cleaned(part))
-            return read if read.null_count == part.null_count else None
+            if read.null_count == part.null_count:
+                return read
+            self._odd = part.filter(read.is_null()).drop_null()[:16]
+            return None
 
         if spelling is self._proven:
             return {}
-        return None if respelled(self._head) is None else self._spool.draft(self._name, respelled)
+        if any(spelling.read(few).null_count for few in (self._head, self._odd) if len(few)):
+            return None
+        return self._spool.draft(self._name, respelled)
 
     def _misfits(self, spelling: Spelling) -> int:
         return sum(spelling.read(part).null_count - part.null_count for part in self._parts())

@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.components import lines
+from headrace.components.files import spellings
 from headrace.components.files.formats import csv as csv_format
 from headrace.components.readers.file import FileReader
 from headrace.framework import HeadraceError, Pull
@@ -325,6 +326,15 @@ def test_a_quote_is_doubtful_if_text_follows_its_closing(pieces):
     regular = re.fullmatch(r'(?:(?:"(?:[^"]|"")*" *|[^",\n][^,\n]*|)[,\n])*', text)
     parser = csv_format._Parser(",", None, 1, False)
     assert parser._has_doubtful_quotes(text.encode()) == (not regular)
+
+
+def test_one_late_word_spares_the_slow_spellings_the_whole_column(read, monkeypatch):
+    tried, number = [], spellings._number
+    monkeypatch.setattr(spellings, "_number", lambda *given: tried.append(1) or number(*given))
+    monkeypatch.setattr(spellings, "_all", spellings._all.__wrapped__)
+    table = read("n\n" + "".join(f"{n}\n" for n in range(5000)) + "many\n")
+    assert str(table.schema.column("n").type) == "text"
+    assert 0 < len(tried) < 200
 
 
 def test_a_stray_quote_is_part_of_its_value(read):
