@@ -9,6 +9,8 @@ from itertools import count, takewhile
 from time import monotonic
 from typing import Any
 
+import pyarrow as pa
+
 from ...framework import HeadraceError, Page, Pull, Table
 from ..ahead import in_background
 from .layout import Layout
@@ -50,6 +52,8 @@ class Arrival:
 
     def settle(self) -> Table:
         if not self._settled:
+            if self._early:  # The threads that worked on the guess have left much memory unused.
+                pa.default_memory_pool().release_unused()
             spool, typing = self._whole({})
             self._announce(spool)
             source = partial(typing.pages, spool.pages)

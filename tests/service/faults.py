@@ -90,7 +90,8 @@ def fault_run(folder, kills, restart_every, rows, seed):
         runs = app.history(limit=100_000)
         assert set(accepted) <= {run.id for run in runs if run.ended and run.started_at}
         started = sorted((run for run in runs if run.started_at), key=lambda run: run.started_at)
-        assert all(one.finished_at <= next.started_at for one, next in pairwise(started))
+        for one, next in pairwise(started):
+            assert one.finished_at <= next.started_at, (one, next)
         assert not (project / "overlap").exists()
         for name in JOBS:
             assert app.run(name).status == "Complete"
