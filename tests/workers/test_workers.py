@@ -4,9 +4,11 @@ import json
 import os
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 from brokers import Relay
+from kombu.exceptions import ChannelError
 from workers.cluster import job, until
 
 from headrace.components.queues import celery
@@ -37,11 +39,18 @@ def test_offers_do_not_pile_up_in_a_queue_that_nobody_serves(new_cluster, broker
     monkeypatch.setattr(celery, "_RESEND", 0)
     cluster = new_cluster(broker, job("Payroll", "work"))
     queue = cluster.app.container.queue()
-    for _ in range(30):
-        queue.offer("lane", 1)
-        time.sleep(0.01)
-    queue.offer("other lane", 2)
     with cluster.messages() as messages:
+
+        def counted():
+            with suppress(ChannelError):  # In Redis, an empty queue does not exist.
+                return messages.qsize()
+
+        queue.offer("lane", 1)
+        until(counted)  # RabbitMQ counts a message a moment after it was sent.
+        for _ in range(30):
+            queue.offer("lane", 1)
+            time.sleep(0.01)
+        queue.offer("other lane", 2)
         until(lambda: messages.qsize() >= 2)
         assert [messages.get_nowait().payload[0] for _ in range(messages.qsize())] == [[1], [2]]
 
