@@ -51,7 +51,7 @@ class Connections:
         self._preparing, self._prepared = Lock(), False
 
     def numbering(self, insert: Any) -> sa.Insert:
-        """An INSERT for `Cursor.insert`. SQLite's RETURNING would double its time."""
+        """An INSERT for `Cursor.insert`. SQLite is quicker without RETURNING."""
         return insert if self.local else insert.returning(insert.table.c.id)
 
     def reading(self) -> AbstractContextManager[Cursor]:
