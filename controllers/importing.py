@@ -79,10 +79,14 @@ def _transformed(tables: Sequence[Table], transform: Transform, run: RunContext)
         return list(tables)  # An empty source has no columns to reshape.
     if (expect := getattr(transform, "expect", None)) and not run.failed:
         expect([table.schema for table in tables])
+
+    def apply(table: Table) -> Table:
+        return _checked(transform.request(table), Table, _TRANSFORM)
+
     passed = []
     for table in tables:
         try:
-            passed.append(_checked(transform.request(table), Table, _TRANSFORM))
+            passed.append(table.through(apply))
         except Exception as error:
             run.fail(table.name, error)
     return passed

@@ -62,6 +62,8 @@ class ColumnType:
     native: str = field(default="", repr=False)
     """The declaration in the database that it comes from, reused in another of that `dialect`."""
     dialect: str = field(default="", repr=False)
+    inferred_from: str = field(default="", repr=False, compare=False)
+    """Set if the type is only a guess from values: the source's name for their field."""
 
     def __str__(self) -> str:
         limits = ",".join(str(n) for n in (self.size, self.scale) if n is not None)

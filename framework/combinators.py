@@ -70,14 +70,7 @@ class Attempts(Generic[TData, TValue]):
             wait=wait_exponential(self._wait.total_seconds()),
             sleep=run.sleep if isinstance(run, RunContext) else sleep,
             reraise=True,
-        )(self._attempt, value)
-
-    def _attempt(self, value: TValue) -> TData:
-        answer = self._channel.request(value)
-        for table in answer if isinstance(answer, list) else ():
-            if isinstance(table, Table) and table.guess:
-                table.settled()  # Its source may yet fail.
-        return answer
+        )(self._channel.request, value)
 
 
 class FanOut(Writer):

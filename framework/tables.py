@@ -92,22 +92,39 @@ class Table:
     """Says where the rows come from. When it changes, a saved cursor no longer applies."""
     newest: Callable[[], Row | None] | None = None
     """Answers the highest cursor value, followed by the key of a row that has it."""
-    guess: Table | None = field(default=None, init=False, repr=False, compare=False)
-    """Set where all else waits for the source's end: the table as its first rows suggest it.
-
-    Its pages come at once. They end with an error, unless the guess proves right.
-    """
+    _reread: Callable[[Mapping[str, ColumnType]], Table] | None = field(
+        default=None, init=False, repr=False, compare=False
+    )
+    """A copy does not inherit this, or reading it again would skip what made the copy differ."""
 
     @property
     def name(self) -> str:
-        return (self.guess or self).schema.name
+        return self.schema.name
 
     def pages(self, pull: Pull | None = None) -> Iterator[Page]:
         yield from self.source(pull or Pull())
 
-    def settled(self) -> Table:
-        """The table without a guess, once its source has been read."""
-        return replace(self)
+    def rereadable(self, reread: Callable[[Mapping[str, ColumnType]], Table]) -> Table:
+        """For a reader that infers types: `reread` takes other types, by `inferred_from`."""
+        table = replace(self)
+        object.__setattr__(table, "_reread", reread)
+        return table
+
+    def read_as(self, types: Mapping[str, ColumnType]) -> Table:
+        """Return the table with these types in place of inferred ones, by column name.
+
+        A value that is not of its column's type then comes as text, in a plain row.
+        """
+        inferred = (c for c in self.schema.columns if c.type.inferred_from and c.name in types)
+        fields = {column.type.inferred_from: types[column.name] for column in inferred}
+        return self._reread(fields) if fields and self._reread else self
+
+    def through(self, transform: Callable[[Table], Table]) -> Table:
+        """Apply a transform, such that `read_as` still reaches the source."""
+        table, reread = transform(self), self._reread
+        if not reread:
+            return table
+        return table.rereadable(lambda types: reread(types).through(transform))
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Every row, as a dict."""

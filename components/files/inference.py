@@ -34,16 +34,11 @@ def cleaned(column: Array) -> Array:
     return column
 
 
-def infer(
-    spool: Spool, layout: Layout, declared: Mapping[str, Kind], proven: Mapping[str, Spelling]
-) -> dict[str, Reading]:
-    """The reading of each column that is not text. Where two are possible, it asks.
-
-    A `proven` spelling is known to fit all of its column, and gets an empty draft.
-    """
+def infer(spool: Spool, layout: Layout, declared: Mapping[str, Kind]) -> dict[str, Reading]:
+    """The reading of each column that is not text. Where two are possible, it asks."""
 
     def read(name: str) -> Reading | None:
-        return _Column(spool, name, proven.get(name)).reading(layout, declared.get(name))
+        return _Column(spool, name).reading(layout, declared.get(name))
 
     with ThreadPoolExecutor(2) as pool:
         found = pool.map(read, spool.names)
@@ -73,8 +68,8 @@ def _question(name: str, value: str, *options: Spelling) -> HeadraceError:
 
 
 class _Column:
-    def __init__(self, spool: Spool, name: str, proven: Spelling | None) -> None:
-        self._spool, self._name, self._proven = spool, name, proven
+    def __init__(self, spool: Spool, name: str) -> None:
+        self._spool, self._name = spool, name
         heads = (part.drop_null()[:16] for part in self._parts())
         self._head: Array = next(filter(len, heads), strings([]))
         """A few values, which rule out most spellings cheaply."""
@@ -118,8 +113,6 @@ class _Column:
             self._odd = part.filter(read.is_null()).drop_null()[:16]
             return None
 
-        if spelling is self._proven:
-            return {}
         if any(spelling.read(few).null_count for few in (self._head, self._odd) if len(few)):
             return None
         return self._spool.draft(self._name, respelled)

@@ -101,11 +101,6 @@ class Spool:
             self._pages.append((sum(count for count, _ in self._waiting), extents))
         self._waiting, self._waiting_bytes = [], 0
 
-    def close(self) -> None:
-        """Makes a thread that still appends fail."""
-        with self._lock:
-            self._file.close()
-
     def snapshot(self) -> Self:
         """The pages so far, with what is known of them. What either is told, the other is not."""
         twin = copy(self)

@@ -1,13 +1,12 @@
 """Makes a schema and pages of a spool, with the column types that are declared or found."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import pyarrow as pa
 
-from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema
+from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema, Table
 from ...framework.errors import choices
 from ...framework.tables import ROWS
 from ..ahead import overlapped
@@ -27,10 +26,8 @@ class _Field:
     source: str
     type: ColumnType
     spelling: Spelling | None
-    fits: bool
-    """Whether every value is spelled so. In a declared column, some may not be."""
-    respelled: bool = field(compare=False)
-    """Whether the spool has the values in our spelling already."""
+    respelled: bool
+    """Whether every value fits, so that the spool has the column in our spelling already."""
 
     def read(self, raw: Array) -> tuple[Array, Array | None]:
         """The values in our spelling, and a mask of those that are not of the type, if any."""
@@ -39,8 +36,6 @@ class _Field:
         column = self.spelling.read(given := cleaned(raw))
         if column.null_count == given.null_count:
             return column, None
-        if self.fits:
-            raise HeadraceError(f"A later value of {self.source} is no {self.type}.")
         return pc.coalesce(column, given), pc.and_(column.is_null(), given.is_valid())
 
     def exceeds(self, column: Array) -> bool:
@@ -55,53 +50,50 @@ class _Field:
         return False
 
 
-@dataclass(frozen=True)
-class Typing:
-    """A table's schema, and how each of its columns is read from a spool."""
+def table_of(spool: Spool, name: str, origin: str, layout: Layout, key: Sequence[str]) -> Table:
+    """Return the table in a filled spool.
 
-    schema: Schema
-    fields: Mapping[str, _Field]
-
-    def of_raw_values(self) -> Self:
-        """For pages that inference has not seen."""
-        fields = {name: replace(one, respelled=False) for name, one in self.fields.items()}
-        return replace(self, fields=fields)
-
-    def proven(self, columns: Collection[str] | None) -> dict[str, Spelling]:
-        """The spellings that are sure to fit, once all pages of these columns have been read."""
-        read = (self.fields[column] for column in columns or self.fields)
-        return {one.source: one.spelling for one in read if one.spelling and one.fits}
-
-    def pages(
-        self, stored: Callable[[Sequence[str]], Iterator[list[Array]]], pull: Pull
-    ) -> Iterator[Page]:
-        wanted = [self.fields[column] for column in pull.columns or self.fields]
-        encoding = next((e for e in pull.encodings if e in (TEXTS, LINES)), ROWS)
-        make = partial(_page, fields=wanted, encoding=encoding)
-        in_threads = overlapped if encoding == LINES else map
-        return in_threads(make, stored([one.source for one in wanted]))
-
-
-def typing_of(
-    spool: Spool, name: str, layout: Layout, key: Sequence[str], proven: Mapping[str, Spelling]
-) -> Typing:
-    """Declared and key columns match whatever their case, and are named as the config has it."""
+    Declared and key columns match in any letter case, and are named as the config has them.
+    """
+    spool.flush()
     if not spool.names:
-        return Typing(Schema(name, ()), {})
+        return Table(Schema(name, ()), lambda _: (), expected=0, origin=origin)
     renamed = {_find(wanted, spool): wanted for wanted in (*spool.declared, *key)}
-    types = spool.types | {_find(wanted, spool): type for wanted, type in spool.declared.items()}
-    readings = infer(spool, layout, {source: type.kind for source, type in types.items()}, proven)
-    fields = {}
+    declared = spool.types | {_find(n, spool): type for n, type in spool.declared.items()}
+    keys = tuple(renamed[_find(column, spool)] for column in key)
+
+    def read_as(types: Mapping[str, ColumnType], spool: Spool) -> Table:
+        fields = {renamed.get(one.source, one.source): one for one in _fields(spool, layout, types)}
+        columns = tuple(Column(column, one.type) for column, one in fields.items())
+        source = partial(_pages, spool, fields)
+        return Table(Schema(name, columns, keys), source, expected=spool.rows, origin=origin)
+
+    table = read_as(declared, inferred := spool.snapshot())
+    part = spool.run.plan(name)
+    part.expected = spool.rows
+    for note in map(spool.run.secrets.hide, inferred.notes):
+        spool.run.log.warning("{}: {}", name, note)
+        part.notes.append(note)
+    return table.rereadable(lambda types: read_as({**types, **declared}, spool.snapshot()))
+
+
+def _fields(spool: Spool, layout: Layout, types: Mapping[str, ColumnType]) -> Iterator[_Field]:
+    readings = infer(spool, layout, {source: type.kind for source, type in types.items()})
     for source in spool.names:
         spelling, draft = None, None
         if reading := readings.get(source):
             spelling, draft = reading.spelling, reading.draft
             spool.adopt(source, draft or {})
-        type = types.get(source) or ColumnType(spelling.kind if spelling else Kind.TEXT)
-        fits = draft is not None
-        fields[renamed.get(source, source)] = _Field(source, type, spelling, fits, respelled=fits)
-    columns = tuple(Column(column, one.type) for column, one in fields.items())
-    return Typing(Schema(name, columns, tuple(renamed[_find(k, spool)] for k in key)), fields)
+        inferred = ColumnType(spelling.kind if spelling else Kind.TEXT, inferred_from=source)
+        yield _Field(source, types.get(source, inferred), spelling, draft is not None)
+
+
+def _pages(spool: Spool, fields: Mapping[str, _Field], pull: Pull) -> Iterator[Page]:
+    wanted = [fields[column] for column in pull.columns or fields]
+    encoding = next((e for e in pull.encodings if e in (TEXTS, LINES)), ROWS)
+    make = partial(_page, fields=wanted, encoding=encoding)
+    in_threads = overlapped if encoding == LINES else map
+    return in_threads(make, spool.pages([one.source for one in wanted]))
 
 
 def _find(wanted: str, spool: Spool) -> str:

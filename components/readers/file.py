@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
@@ -95,12 +94,10 @@ class FileReader(Reader):
 
     def request(self, run: RunContext, /) -> list[Table]:
         tables = []
-        with ExitStack() as visit:
-            place = visit.enter_context(self._location.visit(self._marker))
-            for name, path in (files := self._files(place, run)).items():
+        with self._location.visit(self._marker) as place:
+            for name, path in self._files(place, run).items():
                 try:
-                    only = visit.pop_all() if len(files) == 1 else None
-                    tables.append(self._read(place, path, name, run, only))
+                    tables.append(self._read(place, path, name, run))
                 except HeadraceError as error:
                     run.fail(name, error)
         return tables
@@ -120,21 +117,14 @@ class FileReader(Reader):
             raise HeadraceError(f"There is no file {self._location.server}{path}.")
         return found
 
-    def _read(
-        self, place: Place, path: str, name: str, run: RunContext, visit: ExitStack | None
-    ) -> Table:
-        """Given the `visit` to end, it may answer before the file is read."""
-        from ..files.arrival import Arrival
+    def _read(self, place: Place, path: str, name: str, run: RunContext) -> Table:
         from ..files.spool import Spool
+        from ..files.typed import table_of
 
         spool, where = Spool(run, self._columns), self._location.server + path
-
-        def fill() -> None:
-            with visit or nullcontext(), place.explaining(where), place.reading(path) as file:
-                try:
-                    formats.load(self._format).read(file, spool, self._layout)
-                except HeadraceError as error:
-                    raise HeadraceError(f"{where}: {error}") from None
-
-        arrival = Arrival(spool, name, str(self._location), self._layout, self._key, f"{where}: ")
-        return arrival.table(fill, guess=visit is not None)
+        with place.explaining(where), place.reading(path) as file:
+            try:
+                formats.load(self._format).read(file, spool, self._layout)
+                return table_of(spool, name, str(self._location), self._layout, self._key)
+            except HeadraceError as error:
+                raise HeadraceError(f"{where}: {error}") from None

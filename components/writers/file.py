@@ -3,7 +3,6 @@
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -25,7 +24,6 @@ from ..files.layout import DecimalMark, Encoding, Layout, Separator
 from ..files.places import Location, Login, Place
 from ..files.templates import TABLE
 from ..lines import LINES
-from .guessing import on_a_guess
 
 _HERE = Folder(Path())
 
@@ -82,16 +80,13 @@ class FileWriter(Writer):
 
     def request(self, delivery: Delivery, /) -> Counts:
         tables, run = delivery.tables, delivery.run
-        if self._location.server:  # It might hang up, while a slow source is waited for.
-            tables = [table.settled() for table in tables]
         paths = self._paths(tables, run)
         parts = [run.plan(table.name, table.expected) for table in tables]
         with self._location.visit(self._marker) as place:
             empty = []
             for table in tables:
-                with run.part(table.name) as part:
-                    write = partial(self._write_if_filled, place, paths[table.name], run)
-                    if not on_a_guess(write, table, part):
+                with run.part(table.name):
+                    if not self._write_if_filled(place, paths[table.name], run, table):
                         empty.append(table)
             # Beside fresh files of other tables, an old one would pass for today's.
             for table in empty if any(part.counts.inserted for part in parts) else ():

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
@@ -95,19 +94,11 @@ class HttpReader(Reader):
         self._paging = next, paging, total, total_header, max_pages
 
     def request(self, run: RunContext, /) -> list[Table]:
-        from ...files.arrival import Arrival
         from ...files.spool import Spool
+        from ...files.typed import table_of
 
-        spool = Spool(run, self._columns)
-        arrival = Arrival(spool, self._table, self._origin, self._layout, self._key)
-        # A context of its own lets the fetching be stopped when the run ends for any reason.
-        fetching = RunContext(run.job, run.id, clock=run.clock, secrets=run.secrets)
-        fetching.log, fetching.date = run.log, run.date
-        run.resources.enter_context(run.interruptible(fetching.cancel))
-        try:
-            return [arrival.table(partial(self._fetch, spool, fetching))]
-        finally:
-            run.resources.callback(fetching.cancel)
+        self._fetch(spool := Spool(run, self._columns), run)
+        return [table_of(spool, self._table, self._origin, self._layout, self._key)]
 
     def _fetch(self, spool: "Spool", run: RunContext) -> None:
         import httpx2 as httpx

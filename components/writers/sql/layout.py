@@ -80,7 +80,7 @@ def lay_out(
             "through a query that renames one of them."
         )
     layout = Layout(name, bool(existing), ours=state.created or not existing)
-    found = _matched(schema.names, existing)
+    found = matched(schema.names, existing)
     primary = session.catalog.key(name) if existing else ()
     key = schema.key
     if not key and (sources := {t.name: s for s, t in found.items()}).keys() >= set(primary):
@@ -140,7 +140,7 @@ def _respells(old: ColumnType, source: ColumnType, new: ColumnType) -> bool:
     return old.kind is not new.kind or old.padded or source.padded or scaled
 
 
-def _matched(names: Sequence[str], existing: Sequence[Column]) -> dict[str, Column]:
+def matched(names: Sequence[str], existing: Sequence[Column]) -> dict[str, Column]:
     """The target's column for each name: its namesake, or the only one that differs in case."""
     found = {column.name: column for column in existing if column.name in names}
     for name in names:
@@ -153,7 +153,7 @@ def _matched(names: Sequence[str], existing: Sequence[Column]) -> dict[str, Colu
 def _add_mark(layout: Layout, name: str, existing: Sequence[Column], session: Session) -> None:
     if name.lower() in map(str.lower, layout.names):
         raise HeadraceError(f"The source has a column {name}. Choose another mark_column.")
-    layout.mark = _matched([name], existing).get(name)
+    layout.mark = matched([name], existing).get(name)
     if not layout.mark:
         (layout.mark,) = session.storage.declare([Column(name, ColumnType(Kind.INSTANT))], ())
         layout.added += [layout.mark] if existing else []

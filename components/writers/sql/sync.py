@@ -13,7 +13,7 @@ from ...values import Unfit
 from .apply import Apply
 from .cursors import Cursor
 from .intake import ROW_NUMBER, Intake
-from .layout import Layout, lay_out
+from .layout import Layout, lay_out, matched
 from .ledger import Ledger, State
 from .policy import Policy
 from .rejects import Careful, Rejects
@@ -71,6 +71,10 @@ class Sync:
                 return True
             own = tuple(column for column in existing if column.name != policy.mark_column)
             table = Table(Schema(table.name, own), lambda _: ())
+        stored = matched(table.schema.names, existing)
+        table = table.read_as(
+            {n: replace(c.type, native="", dialect="") for n, c in stored.items()}
+        )
         stretch = careful.stretch if careful else frozenset[str]()
         layout = lay_out(table.schema, name, existing, state, session, policy, stretch)
         self._check(table, layout)

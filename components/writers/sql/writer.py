@@ -22,7 +22,6 @@ from ....framework import (
 )
 from ...databases import Session, SqlDatabase, Unreachable, retried
 from ...databases.portable import Name, Reference
-from ..guessing import on_a_guess
 from .ledger import Ledger
 from .policy import OnDrift, OnMissing, Policy
 from .rejects import Careful
@@ -98,15 +97,12 @@ class _Target(ExitStack):
         self._open: tuple[Session, Ledger] | None = None
         self._references: list[Reference] = []
         self._away: Unreachable | None = None
-        self._rolls_back_ddl = False
 
     def write(self, tables: Sequence[Table], schema: str | None) -> None:
         run = self._run
         names = retried(partial(self._survey, tables, schema), run, "The target's catalog")
-        if not self._rolls_back_ddl:  # A crash could leave a table with guessed types behind.
-            tables = [table.settled() for table in tables]
         ours = {name: table for table, name in names.items()}
-        parents = {table.name: set((table.guess or table).schema.parents) for table in tables}
+        parents = {table.name: set(table.schema.parents) for table in tables}
         for reference in self._references:
             if reference.child in ours and reference.parent in ours.keys() - {reference.child}:
                 parents[ours[reference.child]].add(ours[reference.parent])
@@ -123,8 +119,7 @@ class _Target(ExitStack):
                 if failed := parents[table.name] & {n for n, p in run.parts.items() if p.error}:
                     raise HeadraceError(f"Left as it was, because it refers to {min(failed)}.")
                 later = {names[other.name] for other in queue[index + 1 :]}
-                sync = partial(self._sync, name=names[table.name], part=part, later=later)
-                if not on_a_guess(sync, table, part):
+                if not self._sync(table, names[table.name], part, later):
                     postponed.append(table)
         # Rows that other imported tables referred to can go, now that those have had their turn.
         for table in reversed(postponed):
@@ -142,7 +137,6 @@ class _Target(ExitStack):
             names = {table.name: session.catalog.name(schema, table.name) for table in tables}
             self._references = session.catalog.references()
             session.connection.rollback()
-        self._rolls_back_ddl = session.storage.transactional_ddl
         fold = str.lower if session.storage.folds_case else str
         uses = Counter(fold(table.name) for table in tables)
         for table in tables:
