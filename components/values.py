@@ -13,7 +13,7 @@ from typing import Any
 from uuid import UUID
 
 from ..framework import ColumnType, HeadraceError, Kind
-from . import lines
+from .encodings import copy_text
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,4})?|NaN|-?Infinity", re.ASCII)
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z| ?[-+]\d\d(:?\d\d){0,2})?"
@@ -38,7 +38,7 @@ def text(value: Any) -> str:
         case Decimal():
             return f"{value:f}"
         case float():
-            return repr(value) if isfinite(value) else lines.float_text(value)
+            return repr(value) if isfinite(value) else copy_text.float_text(value)
         case bytes():
             return "\\x" + value.hex()
         case dict():
@@ -103,7 +103,7 @@ def _already_fit(values: Sequence[Any], to: ColumnType) -> bool:
     if len(types := types - {NoneType}) != 1:
         return not types
     held = types.pop()
-    if held is str and kind in lines.TEXTUAL and not to.padded:
+    if held is str and kind in copy_text.TEXTUAL and not to.padded:
         "".join(values).encode()
         return to.size is None or max(map(len, values)) <= to.size
     if held is int and kind is Kind.INTEGER:
@@ -187,7 +187,7 @@ def _float(value: Any, type: ColumnType) -> float:
         return near
     exact = near is value or _number(value) in (Decimal(near), Decimal(repr(near)))
     if exact and type.size == 32:
-        exact = near in (lines.single(near), *unpack("f", pack("f", near)))
+        exact = near in (copy_text.single(near), *unpack("f", pack("f", near)))
     if not exact or (type.scale is not None and round(near, type.scale) != near):
         raise Unfit("would be rounded")
     return near
@@ -239,7 +239,9 @@ def _timestamp(value: Any, type: ColumnType) -> datetime | str:
         raise Unfit("would lose its time zone")
     if not moment.tzinfo and type.kind is Kind.INSTANT:
         raise Unfit("has no time zone")
-    lines.fields([moment], type.kind)  # Raises if the instant lies outside Python's years in UTC.
+    copy_text.fields(
+        [moment], type.kind
+    )  # Raises if the instant lies outside Python's years in UTC.
     return _whole_seconds(moment, type)
 
 

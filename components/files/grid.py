@@ -8,9 +8,9 @@ from functools import reduce
 import pyarrow as pa
 
 from ...framework import HeadraceError
+from ..encodings.arrow_text import NOTHING, Array, pc, strings
 from .layout import Layout
 from .spool import Spool
-from .texts import NOTHING, Array, pc, strings
 
 SAMPLE_ROWS = 200
 """So many rows from the top decide where the header is."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from ...framework import HeadraceError, Kind
+from ..encodings.arrow_text import NOTHING, Array, holds, pc, strings
 from .layout import Layout
 from .spellings import Spelling, spellings
 from .spool import Draft, Spool
-from .texts import NOTHING, Array, holds, pc, strings
 
 
 @dataclass(frozen=True)

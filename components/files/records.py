@@ -11,8 +11,8 @@ import pyarrow as pa
 from msgspec.structs import astuple
 
 from ...framework import HeadraceError, Kind
+from ..encodings.arrow_text import Array, encode_json, pc, strings
 from .spool import Listed, Spool, parted, refuse_too_many
-from .texts import Array, encode_json, pc, strings
 
 _DIGITS: Any = msgspec.Raw
 """Leaves a number with a fraction as the text that it is."""

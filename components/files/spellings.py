@@ -14,8 +14,18 @@ import msgspec
 import pyarrow as pa
 
 from ...framework import Kind
+from ..encodings.arrow_text import (
+    NOTHING,
+    Array,
+    from_values,
+    holds,
+    matches,
+    pc,
+    some,
+    strings,
+    where,
+)
 from .layout import Layout
-from .texts import NOTHING, Array, from_values, holds, matches, pc, some, strings, where
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Self
 import pyarrow as pa
 
 from ...framework import ColumnType, HeadraceError, Kind, RunContext
-from .texts import NOTHING, Array, pc, strings
+from ..encodings.arrow_text import NOTHING, Array, pc, strings
 
 MAX_COLUMNS = 4000
 _PAGE_BYTES = 3 << 20

@@ -9,14 +9,14 @@ import pyarrow as pa
 from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema, Table
 from ...framework.errors import choices
 from ...framework.tables import ROWS
-from ..ahead import overlapped
-from ..lines import LINES
-from . import TEXTS, texts
+from ..encodings import ARROW_TEXT, arrow_text
+from ..encodings.arrow_text import Array, matches, pc, some
+from ..encodings.copy_text import COPY_TEXT
+from ..prefetch import overlapped
 from .inference import cleaned, infer
 from .layout import Layout
 from .spellings import Spelling
 from .spool import Spool
-from .texts import Array, matches, pc, some
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,9 @@ def _fields(spool: Spool, layout: Layout, types: Mapping[str, ColumnType]) -> It
 
 def _pages(spool: Spool, fields: Mapping[str, _Field], pull: Pull) -> Iterator[Page]:
     wanted = [fields[column] for column in pull.columns or fields]
-    encoding = next((e for e in pull.encodings if e in (TEXTS, LINES)), ROWS)
+    encoding = next((e for e in pull.encodings if e in (ARROW_TEXT, COPY_TEXT)), ROWS)
     make = partial(_page, fields=wanted, encoding=encoding)
-    in_threads = overlapped if encoding == LINES else map
+    in_threads = overlapped if encoding == COPY_TEXT else map
     return in_threads(make, spool.pages([one.source for one in wanted]))
 
 
@@ -113,16 +113,16 @@ def _page(raw: list[Array], fields: list[_Field], encoding: str) -> Page:
     columns, misfits = zip(*map(_Field.read, fields, raw), strict=True)
     # A bulk encoding vouches for its values, so the writer gets any doubtful ones in plain rows.
     if all(mask is None for mask in misfits) and not any(map(_Field.exceeds, fields, columns)):
-        if encoding == TEXTS:
-            return Page(pa.record_batch(list(columns), [f.source for f in fields]), TEXTS)
-        if encoding == LINES:
-            return Page(texts.to_lines(columns).split(b"\n")[:-1], LINES)
+        if encoding == ARROW_TEXT:
+            return Page(pa.record_batch(list(columns), [f.source for f in fields]), ARROW_TEXT)
+        if encoding == COPY_TEXT:
+            return Page(arrow_text.to_lines(columns).split(b"\n")[:-1], COPY_TEXT)
     values = []
     for one, column, mask in zip(fields, columns, misfits, strict=True):
         if mask is None:
-            values.append(texts.to_values(column, one.type))
+            values.append(arrow_text.to_values(column, one.type))
         else:
-            good = texts.to_values(pc.if_else(mask, texts.NOTHING, column), one.type)
-            bad = pc.if_else(mask, column, texts.NOTHING).to_pylist()
+            good = arrow_text.to_values(pc.if_else(mask, arrow_text.NOTHING, column), one.type)
+            bad = pc.if_else(mask, column, arrow_text.NOTHING).to_pylist()
             values.append([text or value for value, text in zip(good, bad, strict=True)])
     return Page(list(zip(*values, strict=True)))

@@ -13,8 +13,9 @@ from pydantic import BeforeValidator, WithJsonSchema
 from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema, Table
 from ...framework.errors import choices
 from ...framework.tables import matches
-from .. import lines, values
-from ..lines import LINES
+from .. import values
+from ..encodings import copy_text
+from ..encodings.copy_text import COPY_TEXT
 
 
 def _resolved(name: Any) -> Any:
@@ -101,8 +102,8 @@ class Columns:
                 return table.pages(replace(pull, columns=wanted))
             # Lines stay lines, so that only the columns that change are taken apart.
             columns = list(map(before.column, wanted))
-            as_lines = LINES in pull.encodings and all(map(self._suits_lines, columns))
-            pages = table.pages(replace(pull, encodings=(LINES,) * as_lines, columns=wanted))
+            as_lines = COPY_TEXT in pull.encodings and all(map(self._suits_lines, columns))
+            pages = table.pages(replace(pull, encodings=(COPY_TEXT,) * as_lines, columns=wanted))
             unique = not any(map(self._alters, before.key))
             return (self._altered(page, columns, unique) for page in pages if page.data)
 
@@ -111,7 +112,7 @@ class Columns:
 
     def _altered(self, page: Page, columns: Sequence[Column], unique: bool) -> Page:
         span = page.span if unique else None
-        if page.encoding != LINES:
+        if page.encoding != COPY_TEXT:
             given = zip(zip(*page.data, strict=True), columns, strict=True)
             new = (self._values(v, c)[0] if self._alters(c.name) else v for v, c in given)
             return Page(list(zip(*new, strict=True)), span=span)
@@ -119,18 +120,20 @@ class Columns:
         cut = map(bytes.split, page.data, repeat(b"\t"), repeat(max(altered) + 1))
         pieces: list[Sequence[bytes]] = list(zip(*cut, strict=True))
         done = {
-            n: self._values(lines.values(lines.split(pieces[n], 1)[0], column.type), column)
+            n: self._values(copy_text.values(copy_text.split(pieces[n], 1)[0], column.type), column)
             for n, column in altered.items()
         }
         if not all(fits for _, fits in done.values()):
             # Lines cannot carry such a value to the writer, which is to name it.
-            old = zip(*lines.decode(page.data, [column.type for column in columns]), strict=True)
+            old = zip(
+                *copy_text.decode(page.data, [column.type for column in columns]), strict=True
+            )
             new = (done[n][0] if n in done else plain for n, plain in enumerate(old))
             return Page(list(zip(*new, strict=True)), span=span)
         for n, (plain, _) in done.items():
-            fields = lines.fields(plain, self._changed(columns[n]).type.kind)
+            fields = copy_text.fields(plain, self._changed(columns[n]).type.kind)
             pieces[n] = list(map(str.encode, fields))
-        return Page(list(map(b"\t".join, zip(*pieces, strict=True))), LINES, span)
+        return Page(list(map(b"\t".join, zip(*pieces, strict=True))), COPY_TEXT, span)
 
     def _values(self, given: Sequence[Any], column: Column) -> tuple[Sequence[Any], bool]:
         """A column's new values, and whether all are of its type. The others stay as they are."""

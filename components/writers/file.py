@@ -19,11 +19,12 @@ from ...framework import (
     Writer,
 )
 from ...framework.settings import Folder
-from ..files import TEXTS, formats
+from ..encodings import ARROW_TEXT
+from ..encodings.copy_text import COPY_TEXT
+from ..files import formats
 from ..files.layout import DecimalMark, Encoding, Layout, Separator
 from ..files.places import Location, Login, Place
 from ..files.templates import TABLE
-from ..lines import LINES
 
 _HERE = Folder(Path())
 
@@ -133,7 +134,7 @@ class FileWriter(Writer):
 
 
 def _pages(table: Table, part: Part, run: RunContext) -> Generator[Page, None, None]:
-    for page in table.pages(Pull(encodings=(TEXTS, LINES), at_once=True)):
+    for page in table.pages(Pull(encodings=(ARROW_TEXT, COPY_TEXT), at_once=True)):
         run.checkpoint()
         if len(page):
             part.counts.read += len(page)

@@ -15,7 +15,7 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.components import lines
+from headrace.components.encodings import copy_text
 from headrace.components.files import spellings
 from headrace.components.files.formats import csv as csv_format
 from headrace.components.readers.file import FileReader
@@ -257,15 +257,15 @@ def test_a_date_format_can_be_declared(read):
 def test_the_bulk_encoding_never_carries_a_misfit(read, type, bad):
     def encoding(value):
         table = read(f"v,w\n{value},1\n", columns={"v": type})
-        return next(table.pages(Pull(encodings=(lines.LINES,)))).encoding
+        return next(table.pages(Pull(encodings=(copy_text.COPY_TEXT,)))).encoding
 
-    assert (encoding("1"), encoding(bad)) == (lines.LINES, "rows")
+    assert (encoding("1"), encoding(bad)) == (copy_text.COPY_TEXT, "rows")
 
 
 def test_a_table_can_be_read_again_and_in_part(read):
     table = read(PLAIN)
     for _ in range(2):
-        (page,) = table.pages(Pull(encodings=(lines.LINES,), columns=("price", "id")))
+        (page,) = table.pages(Pull(encodings=(copy_text.COPY_TEXT,), columns=("price", "id")))
         assert page.data == [b"1219.99\t1", b"-5.50\t2"]
 
 

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.components import lines
+from headrace.components.encodings import copy_text
 from headrace.components.files.formats import xlsx
 from headrace.components.writers.file import FileWriter
 from headrace.framework import (
@@ -43,7 +43,7 @@ def values_of(table):
 def typed(type, values, bulk=False):
     types = ColumnType.parse("integer"), ColumnType.parse(type)
     data = list(enumerate(values))
-    page = Page(lines.encode(data, types), lines.LINES) if bulk else Page(data)
+    page = Page(copy_text.encode(data, types), copy_text.COPY_TEXT) if bulk else Page(data)
     return Table(Schema("t", tuple(map(Column, "nv", types))), lambda _: [page])
 
 

@@ -13,7 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from headrace.components.databases.postgresql import binary
-from headrace.components.files import TEXTS, texts
+from headrace.components.encodings import ARROW_TEXT, arrow_text
 from headrace.components.readers.sql import SqlReader
 from headrace.components.writers.sql import SqlWriter
 from headrace.framework import Delivery, HeadraceError, Page
@@ -49,11 +49,11 @@ def server(erp):
 @given(st.lists(st.tuples(*(st.none() | v for v in VALUES.values())), min_size=1, max_size=8))
 @example([(None,) * len(VALUES)])
 def test_binary_rows_are_what_the_server_makes_of_their_text(server, rows):
-    columns = [texts.from_values(values) for values in zip(*rows, strict=True)]
+    columns = [arrow_text.from_values(values) for values in zip(*rows, strict=True)]
     declared = ", ".join(f"c{n} {type}" for n, type in enumerate(VALUES))
     given = {
         "binary": b"PGCOPY\n\xff\r\n\0" + bytes(8) + binary.rows(columns, [*VALUES]) + b"\xff\xff",
-        "text": texts.to_lines(columns),
+        "text": arrow_text.to_lines(columns),
     }
     stored = {}
     for format, data in given.items():
@@ -83,7 +83,7 @@ def test_many_pages_of_both_formats_arrive_in_order(erp, server, read, new_run, 
     def pages(pull):
         for number in numbers:
             time.sleep(0.6 * (number == "5"))  # A source's pause is no slow statement.
-            yield Page(pa.record_batch([texts.strings([number])], ["v"]), TEXTS)
+            yield Page(pa.record_batch([arrow_text.strings([number])], ["v"]), ARROW_TEXT)
 
     table = replace(read("v\n1.5\n", table="t"), source=pages)
     SqlWriter(erp).request(Delivery([table], run := new_run()))

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.components import lines
 from headrace.components.databases.sqlite import stored
 from headrace.components.databases.sqlite.catalog import column_type
+from headrace.components.encodings import copy_text
 from headrace.components.values import Unfit, parsing_loss
 from headrace.framework import ColumnType
 
@@ -26,7 +26,7 @@ COLUMNS = {
 def test_short_and_long_columns_come_back_from_lines(data, name, times):
     values = data.draw(st.lists(st.none() | COLUMNS[name], min_size=1, max_size=5)) * times
     types, rows = [ColumnType.parse(name)], [(value,) for value in values]
-    found = lines.decode(lines.encode(rows, types), types)
+    found = copy_text.decode(copy_text.encode(rows, types), types)
     assert found == rows if name == "decimal" else repr(found) == repr(rows)
 
 

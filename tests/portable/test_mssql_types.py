@@ -15,7 +15,7 @@ from headrace.components.databases.mssql import SESSION
 from headrace.components.databases.mssql.catalog import column_type
 from headrace.components.databases.portable import Link, Name
 from headrace.components.databases.portable.transfer import _bag
-from headrace.components.lines import LINES
+from headrace.components.encodings.copy_text import COPY_TEXT
 from headrace.components.values import Unfit
 from headrace.framework import Column, ColumnType, ConfigError, Kind
 
@@ -80,7 +80,7 @@ def test_an_old_type_does_not_stand_in_for_its_successor(session, narrow, wide):
 def test_the_seventh_digit_stays_text_and_fits_only_where_there_is_room(session):
     column = Column("v", column_type("datetime2(7)"))
     given = [("2027-01-04 08:00:00.1234560",), ("2027-01-04 08:00:00.1234567",)]
-    page = session.transfer.encoded(given, [column], [LINES])
+    page = session.transfer.encoded(given, [column], [COPY_TEXT])
     assert page.data == [(datetime(2027, 1, 4, 8, 0, 0, 123456),), given[1]]
     assert session.transfer.fit(given[1], Link(column, column, True)) == (list(given[1]), {})
     coarser = Column("v", column_type("datetime2(6)"))

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, HeadraceError, Kind
-from ...lines import TEXTUAL
+from ...encodings.copy_text import TEXTUAL
 from ..portable import Expression, JoiningStorage, Name
 from ..portable.storage import BATCH, Declared
 from ..widths import as_decimal, holds

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, Kind, Page, Row
 from ... import values
-from ...lines import TEXTUAL
+from ...encodings.copy_text import TEXTUAL
 from ...values import Unfit
 from ..portable import Expression, Link, Name, Transfer
 from ..portable.storage import Declared

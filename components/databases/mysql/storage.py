@@ -6,7 +6,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, HeadraceError, Kind
-from ... import lines
+from ...encodings import copy_text
 from ..portable import Expression, JoiningStorage, Name
 from ..widths import holds
 from .catalog import column_type
@@ -29,7 +29,7 @@ class MySqlStorage(JoiningStorage):
 
     def declare(self, columns: Sequence[Column], key: Sequence[str]) -> list[Column]:
         """Strings share the bytes that a row, and those that an index, may have."""
-        strings = [c for c in columns if c.type.kind in (*lines.TEXTUAL, Kind.BINARY)]
+        strings = [c for c in columns if c.type.kind in (*copy_text.TEXTUAL, Kind.BINARY)]
         row_room = _ROW_BYTES // 4 // max(len(strings), 1)
         short = Kind.INTEGER, Kind.BOOLEAN, Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT
         long_keys = [c for c in columns if c.name in key and c.type.kind not in short]
@@ -76,7 +76,7 @@ class MySqlStorage(JoiningStorage):
         return name
 
     def differ(self, one: Expression, other: Expression, type: ColumnType) -> Expression:
-        if type.kind in lines.TEXTUAL:
+        if type.kind in copy_text.TEXTUAL:
             one, other = sa.cast(one, sa.BINARY), sa.cast(other, sa.BINARY)
         return one.is_distinct_from(other)
 

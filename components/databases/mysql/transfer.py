@@ -14,8 +14,8 @@ import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, Kind, Page
 from ....framework.tables import ROWS
-from ... import lines
-from ...lines import LINES, NULL
+from ...encodings import copy_text
+from ...encodings.copy_text import COPY_TEXT, NULL
 from ...values import Unfit, parsing_loss
 from ..portable import Expression, Link, Name, Transfer
 from ..portable.transfer import PAGE_BYTES, page_rows
@@ -44,7 +44,7 @@ class MySqlTransfer(Transfer):
         long: dict[int, bool] = {}
         for one, column in zip(rows.selected_columns, columns, strict=True):
             if (
-                column.type.kind in (*lines.TEXTUAL, Kind.BINARY)
+                column.type.kind in (*copy_text.TEXTUAL, Kind.BINARY)
                 and (column.type.size or 2**24) > 2**16
             ):
                 pieces[-1:] = [pieces[-1], [one], []] if pieces[-1] else [[one], []]
@@ -124,10 +124,10 @@ class MySqlTransfer(Transfer):
     def prepare(self, page: Page, links: Sequence[Link]) -> tuple[int, list[bytes]]:
         data = page.data
         if page.encoding == ROWS:
-            data = lines.encode(data, [link.carried for link in links])
+            data = copy_text.encode(data, [link.carried for link in links])
         # Rather than refuse NULL, the server makes up a time or an id.
         elif required := [n for n, k in enumerate(links) if k.source.nullable > k.target.nullable]:
-            columns = lines.split(data, len(links))
+            columns = copy_text.split(data, len(links))
             if any(NULL in columns[n] for n in required):
                 raise Unfit("is NULL")
         step = max(1, len(data) * _STATEMENT_BYTES // (sum(map(len, data)) + 1))
@@ -185,7 +185,7 @@ def _field(column: Expression, type: ColumnType, mariadb: bool) -> Expression:
                 spelled = sa.func.concat(spelled, sql("'+00'"))
         case Kind.TEXT if " COLLATE utf8" in native:
             spelled = sa.cast(column, sa.BINARY)
-        case kind if kind in (*lines.TEXTUAL, Kind.UUID):
+        case kind if kind in (*copy_text.TEXTUAL, Kind.UUID):
             spelled = sa.cast(sa.func.convert(column.op("USING")(sql("utf8mb4"))), sa.BINARY)
         case _:
             spelled = column
@@ -212,9 +212,9 @@ def _pages(data: bytes, columns: Sequence[Column], encodings: Sequence[str]) -> 
     for raw, escaped in (*_ESCAPES, (_NULL, rb"\N"), (_HEX, rb"\\x")):
         data = data.replace(raw, escaped) if raw in data else data
     spelled = data.translate(_SEPARATORS).split(b"\n")
-    if LINES in encodings:
-        return [Page(spelled, LINES)]
-    return lines.pages(spelled, [column.type for column in columns])
+    if COPY_TEXT in encodings:
+        return [Page(spelled, COPY_TEXT)]
+    return copy_text.pages(spelled, [column.type for column in columns])
 
 
 def _values(data: Sequence[bytes], links: Sequence[Link]) -> Iterator[bytes]:
@@ -224,8 +224,8 @@ def _values(data: Sequence[bytes], links: Sequence[Link]) -> Iterator[bytes]:
         yield from _values(data[len(data) // 2 :], links)
         return
     if any(respellers := [_respeller(link) for link in links]):
-        columns = zip(lines.split(data, len(links)), respellers, strict=True)
-        data = lines.join(
+        columns = zip(copy_text.split(data, len(links)), respellers, strict=True)
+        data = copy_text.join(
             [f if f == NULL else fix(f) for f in c] if fix else c for c, fix in columns
         )
     text = b"\n".join(data).replace(b"'", b"''")
@@ -257,7 +257,7 @@ def _in_utc(field: str) -> str:
 def _non_member(native: str) -> Callable[[Any], str | None]:
     """Left alone, MySQL takes an enum's label in any case or by number, and 27 for a year."""
     quoted = re.findall(r"'((?:[^']|'')*)'", native)
-    labels = lines.unescape([label.replace("''", "'") for label in quoted])
+    labels = copy_text.unescape([label.replace("''", "'") for label in quoted])
 
     def fault(value: Any) -> str | None:
         if native.startswith("year"):

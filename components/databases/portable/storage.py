@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.sql.operators import and_, or_
 
 from ....framework import Column, ColumnType, HeadraceError, Kind
-from ...lines import TEXTUAL
+from ...encodings.copy_text import TEXTUAL
 from ..widths import as_decimal, holds
 from .catalog import BOOKKEEPING, Name, as_reflected
 

@@ -12,8 +12,9 @@ import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, Kind, Page, Row
 from ....framework.tables import ROWS
-from ... import lines, values
-from ...lines import LINES
+from ... import values
+from ...encodings import copy_text
+from ...encodings.copy_text import COPY_TEXT
 from .catalog import Name
 from .storage import BATCH, Expression
 
@@ -94,8 +95,11 @@ class Transfer:
             [old[n] if n in faults else value for n, value in enumerate(new)] if faults else new
             for old, (new, faults) in zip(given, fitted, strict=True)
         ]
-        if LINES in encodings and not any(faults for _, faults in fitted):
-            return Page(lines.join(map(lines.fields, plain, (c.type.kind for c in columns))), LINES)
+        if COPY_TEXT in encodings and not any(faults for _, faults in fitted):
+            return Page(
+                copy_text.join(map(copy_text.fields, plain, (c.type.kind for c in columns))),
+                COPY_TEXT,
+            )
         return Page(list(zip(*plain, strict=True)))
 
     def first(self, rows: sa.Select[Any], columns: Sequence[Column]) -> Row | None:
@@ -148,7 +152,7 @@ class Transfer:
 
     def accepts(self, links: Sequence[Link]) -> tuple[str, ...]:
         """The bulk encodings that can be loaded exactly, best first."""
-        return (LINES,) if all(link.roomy for link in links) else ()
+        return (COPY_TEXT,) if all(link.roomy for link in links) else ()
 
     def fit(self, column: Sequence[Any], link: Link) -> tuple[Sequence[Any], dict[int, str]]:
         """Fit a column of plain values, as `values.fit_column` does."""
@@ -172,7 +176,7 @@ class Transfer:
         if page.encoding == ROWS:
             columns: Any = zip(*page.data, strict=True)
         else:
-            given = zip(lines.split(page.data, len(links)), links, strict=True)
+            given = zip(copy_text.split(page.data, len(links)), links, strict=True)
             columns = [self._decode(fields, link) for fields, link in given]
         return [
             self.adapt(column, link.carried, link.target.type)
@@ -245,15 +249,15 @@ class Transfer:
         """Plain values of one type, as the driver takes them for a column of another."""
         if held.kind is Kind.INSTANT:
             column = [v.astimezone(UTC) if isinstance(v, datetime) else v for v in column]
-        if to.kind in lines.TEXTUAL and held.kind not in lines.TEXTUAL:
+        if to.kind in copy_text.TEXTUAL and held.kind not in copy_text.TEXTUAL:
             return [None if value is None else values.text(value) for value in column]
         return column
 
     def _decode(self, fields: list[str], link: Link) -> Sequence[Any]:
-        column = lines.values(fields, link.source.type)
-        if not link.target.nullable and lines.NULL in fields:
+        column = copy_text.values(fields, link.source.type)
+        if not link.target.nullable and copy_text.NULL in fields:
             raise values.Unfit("is NULL")
-        if link.source.type.kind not in lines.TEXTUAL and str in set(map(type, column)):
+        if link.source.type.kind not in copy_text.TEXTUAL and str in set(map(type, column)):
             column, faults = self.fit(column, link)
             if faults:
                 raise values.Unfit(min(faults.values()))
@@ -269,8 +273,8 @@ def _bag(given: Sequence[Sequence[Any]], columns: Sequence[Column]) -> Counter[R
         if type.kind is Kind.TEXT and type.padded:
             fitted = [value and value.rstrip(" ") for value in fitted]
         elif type.kind is Kind.FLOAT and type.size == 32:
-            fitted = [value and lines.single(value) for value in fitted]
-        fields = lines.fields(fitted, type.kind)
+            fitted = [value and copy_text.single(value) for value in fitted]
+        fields = copy_text.fields(fitted, type.kind)
         spelled.append([repr(held[n]) if n in faults else f for n, f in enumerate(fields)])
     return Counter(zip(*spelled, strict=True))
 
@@ -288,9 +292,9 @@ def _beyond(own: Sequence[Any], given: Sequence[Any], is_lower: bool) -> Express
 
 def chunks(fetch: Callable[[int], list[Row]], columns: Sequence[Column]) -> Iterator[list[Row]]:
     """Gather a cursor's rows into handfuls that are also bounded by bytes."""
-    kinds = (*lines.TEXTUAL, Kind.BINARY)
+    kinds = (*copy_text.TEXTUAL, Kind.BINARY)
     long = [itemgetter(n) for n, column in enumerate(columns) if column.type.kind in kinds]
-    limit, held, size, count = lines.handful(len(columns)), [], 0, 4
+    limit, held, size, count = copy_text.handful(len(columns)), [], 0, 4
     while rows := fetch(min(count, limit - len(held))):
         held += rows
         fetched = sum(map(length_hint, chain.from_iterable(map(pick, rows) for pick in long)))

@@ -6,7 +6,7 @@ from struct import pack
 
 import pyarrow as pa
 
-from ...files.texts import Array, holds, pc, strings, view
+from ...encodings.arrow_text import Array, holds, pc, strings, view
 
 _EPOCH_DAYS = 10_957  # PostgreSQL counts from 2000, and Arrow from 1970.
 _EPOCH_MICROSECONDS = _EPOCH_DAYS * 86_400_000_000

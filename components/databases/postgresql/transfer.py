@@ -12,9 +12,8 @@ import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, Kind, Page
 from ....framework.tables import ROWS
-from ... import lines
-from ...files import TEXTS
-from ...lines import LINES
+from ...encodings import ARROW_TEXT, copy_text
+from ...encodings.copy_text import COPY_TEXT
 from ...values import parsing_loss
 from ..portable import Expression, Link, Name, Transfer
 from ..portable.storage import Declared
@@ -41,7 +40,9 @@ class PostgresTransfer(Transfer):
     def read(
         self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
     ) -> Iterator[Page]:
-        encoding = next((name for name in encodings if name in (BINARY, TEXTS, LINES)), ROWS)
+        encoding = next(
+            (name for name in encodings if name in (BINARY, ARROW_TEXT, COPY_TEXT)), ROWS
+        )
         selected = zip(rows.selected_columns, columns, strict=True)
         spelled = [_spelled(one, column.type, encoding).label(None) for one, column in selected]
         select = rows.with_only_columns(*spelled).compile(self.connection)
@@ -68,7 +69,7 @@ class PostgresTransfer(Transfer):
         if all(_wire(link.source.type) == _wire(link.target.type) != "" for link in links):
             return BINARY, *text
         # Another server's lines can be loaded as they come, and compared with the target's.
-        return text if any(link.source.type.dialect for link in links) else (TEXTS, *text)
+        return text if any(link.source.type.dialect for link in links) else (ARROW_TEXT, *text)
 
     def alteration(self, link: Link) -> Callable[[Any], str | None] | None:
         type = link.target.type
@@ -81,18 +82,18 @@ class PostgresTransfer(Transfer):
     def prepare(self, page: Page, links: Sequence[Link]) -> _Block:
         if page.encoding == BINARY:
             return _Block("binary", len(page), b"".join(page.data))
-        if page.encoding == LINES:
+        if page.encoding == COPY_TEXT:
             return _Block("text", len(page), b"\n".join([*page.data, b""]))
-        if page.encoding == TEXTS:
-            from ...files.texts import to_lines
+        if page.encoding == ARROW_TEXT:
+            from ...encodings.arrow_text import to_lines
             from . import binary
 
             columns = page.data.columns
             if rows := binary.rows(columns, [_wire(link.target.type) for link in links]):
                 return _Block("binary", len(page), rows)
             return _Block("text", len(page), to_lines(columns))
-        encoded = lines.encode(page.data, [link.carried for link in links])
-        return self.prepare(Page(encoded, LINES), links)
+        encoded = copy_text.encode(page.data, [link.carried for link in links])
+        return self.prepare(Page(encoded, COPY_TEXT), links)
 
     def load(self, name: Name, links: Sequence[Link], prepared: Any, fresh: bool = False) -> int:
         return sum(self._copy_in(name, links, prepared.format, [prepared], fresh))
@@ -182,7 +183,7 @@ def _text_pages(
     copied: Iterator[memoryview], limit: int, types: Sequence[ColumnType], encoding: str
 ) -> Iterator[Page]:
     # Arrow makes several copies of a page, which is quicker while they stay in the cache.
-    size = PAGE_BYTES // 3 if encoding == TEXTS else PAGE_BYTES
+    size = PAGE_BYTES // 3 if encoding == ARROW_TEXT else PAGE_BYTES
     while True:
         block, count = bytearray(), 0
         for count, row in enumerate(islice(copied, limit), 1):  # noqa: B007
@@ -191,13 +192,15 @@ def _text_pages(
                 break
         if not count:
             return
-        if encoding == TEXTS:
-            from ...files.texts import Unparsed
+        if encoding == ARROW_TEXT:
+            from ...encodings.arrow_text import Unparsed
 
-            yield Page(Unparsed(block, count, len(types)), TEXTS)
+            yield Page(Unparsed(block, count, len(types)), ARROW_TEXT)
         else:
             rows = bytes(block).split(b"\n")[:-1]
-            yield from [Page(rows, LINES)] if encoding == LINES else lines.pages(rows, types)
+            yield from (
+                [Page(rows, COPY_TEXT)] if encoding == COPY_TEXT else copy_text.pages(rows, types)
+            )
 
 
 def _spelled(column: Expression, type: ColumnType, encoding: str) -> Expression:

@@ -9,7 +9,8 @@ from types import NoneType
 from typing import Any
 
 from ....framework import ColumnType, Kind
-from ... import lines, values
+from ... import values
+from ...encodings import copy_text
 from .catalog import affinity
 
 _DAY = r"\d{4}-\d\d-\d\d"
@@ -40,7 +41,7 @@ _SPELLED = {held: type(held.__name__, (held, _Spelled), {}) for held in (date, t
 
 def plain(column: Sequence[Any], to: ColumnType) -> Sequence[Any]:
     """Stored values as plain ones. What is not of the column's type stays as it is."""
-    if to.kind in (*lines.TEXTUAL, Kind.INTEGER, Kind.FLOAT, Kind.BINARY):
+    if to.kind in (*copy_text.TEXTUAL, Kind.INTEGER, Kind.FLOAT, Kind.BINARY):
         return column
     if to.kind is Kind.TIMESTAMP:
         given = [value for value in column if value is not None]
@@ -97,16 +98,16 @@ def fields(column: Sequence[Any], to: ColumnType) -> list[str] | None:
     held = set(map(type, column))
     if held - {NoneType} == {_AS_STORED.get(to.kind)}:
         too_long = to.size and max(map(len, filter(None, column)), default=0) > to.size
-        return None if too_long else lines.fields(column, to.kind, held)
+        return None if too_long else copy_text.fields(column, to.kind, held)
     present = [v for v in column if v is not None] if NoneType in held else column
     spelled = _usual_fields(present, held - {NoneType}, to) if present else []
     if spelled is None:
         fitted, faults = values.fit_column(plain(column, to), to)
-        return None if faults else lines.fields(fitted, to.kind)
+        return None if faults else copy_text.fields(fitted, to.kind)
     if present is column:
         return spelled
     following = iter(spelled).__next__
-    return [lines.NULL if value is None else following() for value in column]
+    return [copy_text.NULL if value is None else following() for value in column]
 
 
 def _usual_fields(column: Sequence[Any], held: set[type], to: ColumnType) -> list[str] | None:
@@ -122,7 +123,7 @@ def _usual_fields(column: Sequence[Any], held: set[type], to: ColumnType) -> lis
             return list(column)
         case Kind.TIMESTAMP if _parsed(column, to.kind):
             text = "\n".join(column)
-            return lines.trimmed(text.replace("T", " ").split("\n") if "T" in text else column)
+            return copy_text.trimmed(text.replace("T", " ").split("\n") if "T" in text else column)
     return None
 
 

@@ -11,8 +11,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, Kind, Page, Row
-from ... import lines, values
-from ...lines import LINES
+from ... import values
+from ...encodings import copy_text
+from ...encodings.copy_text import COPY_TEXT
 from ..portable import Expression, Link, Name, Transfer
 from ..portable.transfer import PAGE_BYTES, chunks, page_rows
 from . import stored
@@ -66,10 +67,10 @@ class SqliteTransfer(Transfer):
     def encoded(self, rows: list[Row], columns: Sequence[Column], encodings: Sequence[str]) -> Page:
         given = list(zip(*rows, strict=True))
         types = [column.type for column in columns]
-        if LINES in encodings:
+        if COPY_TEXT in encodings:
             fields = list(map(stored.fields, given, types))
             if all(fields):
-                return Page(lines.join(filter(None, fields)), LINES)
+                return Page(copy_text.join(filter(None, fields)), COPY_TEXT)
         return Page(list(zip(*map(stored.plain, given, types), strict=True)))
 
     def keeps_apart(self, type: ColumnType) -> bool:
@@ -112,7 +113,7 @@ class SqliteTransfer(Transfer):
     def portions(self, page: Page, links: Sequence[Link]) -> Iterable[Page]:
         if page.encoding == EXCERPT:
             return [page]
-        return (replace(page, data=some) for some in lines.handfuls(page.data, len(links)))
+        return (replace(page, data=some) for some in copy_text.handfuls(page.data, len(links)))
 
     def prepare(self, page: Page, links: Sequence[Link]) -> Any:
         if page.encoding == EXCERPT:
@@ -171,15 +172,15 @@ def _gathered(pages: Iterable[Page]) -> Iterator[Page]:
     """Join short pages of lines into full ones."""
     held, size = [], 0
     for page in pages:
-        if page.encoding != LINES:
+        if page.encoding != COPY_TEXT:
             yield page
             continue
         held += page.data
         if (size := size + sum(map(len, page.data))) >= PAGE_BYTES or len(held) >= page_rows(1):
-            yield Page(held, LINES)
+            yield Page(held, COPY_TEXT)
             held, size = [], 0
     if held:
-        yield Page(held, LINES)
+        yield Page(held, COPY_TEXT)
 
 
 def _verbatim(link: Link) -> bool:

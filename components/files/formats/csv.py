@@ -14,12 +14,13 @@ import pyarrow as pa
 
 from ....framework import HeadraceError, Kind, Page, RunContext, Schema
 from ....framework.tables import ROWS
-from ...ahead import overlapped
-from ...lines import TEXTUAL
-from .. import grid, texts
+from ...encodings import arrow_text
+from ...encodings.arrow_text import Array, holds, pc, some, strings, where, wrap
+from ...encodings.copy_text import TEXTUAL
+from ...prefetch import overlapped
+from .. import grid
 from ..layout import Layout
 from ..spool import Spool
-from ..texts import Array, holds, pc, some, strings, where, wrap
 
 _BLOCK = 1 << 20
 _MAX_ROW = 64 << 20
@@ -31,7 +32,7 @@ _NEGATIVE = r"'*-\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
 def _risky(column: Array) -> Array:
     """The values that a spreadsheet would compute, and those that look like one escaped."""
     starts = pc.match_substring_regex(column, f"^{_FORMULA}")
-    return pc.and_not(starts, texts.matches(column, _NEGATIVE)) if some(starts) else starts
+    return pc.and_not(starts, arrow_text.matches(column, _NEGATIVE)) if some(starts) else starts
 
 
 def write(
@@ -52,14 +53,14 @@ def write(
         return _guarded(column, separators, layout.escape_formulas)
 
     def render(page: Page) -> memoryview:
-        columns = zip(texts.from_page(page, types), types, strict=True)
+        columns = zip(arrow_text.from_page(page, types), types, strict=True)
         fields = [field(column, type.kind, page.encoding != ROWS) for column, type in columns]
-        return texts.joined(fields, separator, "\r\n")
+        return arrow_text.joined(fields, separator, "\r\n")
 
     try:
         names = (strings([name]) for name in schema.names)
         header = [_guarded(n, separator + _SEPARATORS, layout.escape_formulas) for n in names]
-        file.write(encoder.encode(str(texts.joined(header, separator, "\r\n"), "utf-8")))
+        file.write(encoder.encode(str(arrow_text.joined(header, separator, "\r\n"), "utf-8")))
         for text in overlapped(render, pages):
             file.write(text if encoding.startswith("utf-8") else encoder.encode(str(text, "utf-8")))
     except UnicodeEncodeError as error:
@@ -71,18 +72,18 @@ def write(
 
 def _spelled(column: Array, kind: Kind, layout: Layout) -> Array:
     if kind is Kind.BOOLEAN:
-        return texts.as_words(column)
+        return arrow_text.as_words(column)
     if kind is Kind.INSTANT:
-        return texts.with_full_offset(column)
+        return arrow_text.with_full_offset(column)
     if kind in (Kind.DECIMAL, Kind.FLOAT) and layout.decimal == ",":
-        numbers = texts.matches(column, texts.NUMBER)
+        numbers = arrow_text.matches(column, arrow_text.NUMBER)
         return where(numbers, column, lambda part: pc.replace_substring(part, ".", ","))
     return column
 
 
 def _guarded(column: Array, separators: str, escape_formulas: bool) -> Array:
-    data = texts.view(column).tobytes()
-    initials = texts.view(pc.binary_slice(column.view("binary"), 0, 1)).tobytes()
+    data = arrow_text.view(column).tobytes()
+    initials = arrow_text.view(pc.binary_slice(column.view("binary"), 0, 1)).tobytes()
     if escape_formulas and any(map(initials.__contains__, b"'=+-@\t\r")):
         column = where(_risky(column), column, lambda part: wrap("'", part))
     special = [character for character in f'{separators}"\r\n' if character.encode() in data]
@@ -95,7 +96,7 @@ def _guarded(column: Array, separators: str, escape_formulas: bool) -> Array:
 
 
 def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
-    blocks = texts.in_utf8(file, layout.encoding, _BLOCK)
+    blocks = arrow_text.in_utf8(file, layout.encoding, _BLOCK)
     first = next(blocks, b"")
     start = first.decode(errors="ignore")
     hint = re.match(r'"?sep=(.)"?[\r\n]', start)
@@ -171,7 +172,7 @@ def _find_separator(text: str, layout: Layout) -> str:
     if len(best) > 1 and layout.decimal in best:
         best.remove(layout.decimal)
     if len(best) > 1:
-        options = " or ".join(texts.encode_json(separator).decode() for separator in best)
+        options = " or ".join(arrow_text.encode_json(separator).decode() for separator in best)
         raise HeadraceError(f"Its fields could be parted by {options}. Set separator.")
     return best[0] if best else ","
 
@@ -247,7 +248,7 @@ class _Parser:
         def is_regular(text: bytes, blanks: str) -> bool:
             """Nothing follows a closing quote."""
             field = f'(?:"{inside}"{blanks}|[^"{ends}][^{ends}]*|)[{ends}]'
-            return some(texts.matches(pa.array([text], pa.binary()), f"(?:{field})*"))
+            return some(arrow_text.matches(pa.array([text], pa.binary()), f"(?:{field})*"))
 
         if self.separator in "\t|":  # There, what looks like several rows most likely is.
             inside = rf'(?:(?:[^"{separator}]|"")*|(?:[^"\r\n]|"")*)'
@@ -265,7 +266,7 @@ class _Parser:
             text = re.sub(field, rb"\1\2", text, flags=re.MULTILINE)
         # Arrow lets an open quote swallow the rest. If this row comes out, none was open.
         sentinel, ragged = f"{self.separator * self.width}end", []
-        columns = texts.parse(
+        columns = arrow_text.parse(
             [text, sentinel.encode()],
             self.width,
             "",

@@ -7,12 +7,12 @@ from typing import IO
 import msgspec
 
 from ....framework import HeadraceError, Kind, Page, RunContext, Schema
-from ...ahead import overlapped
-from .. import texts
+from ...encodings import arrow_text
+from ...encodings.arrow_text import Array, encode_json, matches, pc, strings, where, wrap
+from ...prefetch import overlapped
 from ..layout import Layout
 from ..records import Records
 from ..spool import Spool
-from ..texts import Array, encode_json, matches, pc, strings, where, wrap
 
 _BLOCK = 1 << 20
 _MAX_LINE = 64 << 20
@@ -20,7 +20,7 @@ _MAX_LINE = 64 << 20
 
 def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
     records, rest, line = Records(spool), b"", 0
-    for block in chain(texts.in_utf8(file, layout.encoding, _BLOCK), [b"\n"]):
+    for block in chain(arrow_text.in_utf8(file, layout.encoding, _BLOCK), [b"\n"]):
         text, end, rest = (rest + block).rpartition(b"\n")
         if len(rest) > _MAX_LINE:
             raise HeadraceError(f"Line {line + 1:,} is over 64 MB. Give each record its own line.")
@@ -46,11 +46,11 @@ def write(
     ]
 
     def render(page: Page) -> memoryview:
-        columns = zip(keys, texts.from_page(page, types), types, strict=True)
+        columns = zip(keys, arrow_text.from_page(page, types), types, strict=True)
         parts = [
             part for key, column, type in columns for part in (key, _tokens(column, type.kind))
         ]
-        return texts.joined(parts, "", "}\n", "null")
+        return arrow_text.joined(parts, "", "}\n", "null")
 
     file.writelines(overlapped(render, pages))
     return []
@@ -59,20 +59,20 @@ def write(
 def _tokens(column: Array, kind: Kind) -> Array:
     """Each value as JSON. What JSON has no form for, such as NaN, becomes a string."""
     if kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT):
-        return where(pc.invert(matches(column, texts.NUMBER)), column, _quoted)
+        return where(pc.invert(matches(column, arrow_text.NUMBER)), column, _quoted)
     if kind is Kind.BOOLEAN:
-        return texts.as_words(where(pc.invert(matches(column, "[01]")), column, _quoted))
+        return arrow_text.as_words(where(pc.invert(matches(column, "[01]")), column, _quoted))
     if kind is Kind.JSON:
         return strings([None if text is None else _compact(text) for text in column.to_pylist()])
     if kind in (Kind.TIMESTAMP, Kind.INSTANT):
-        column = texts.with_full_offset(column) if kind is Kind.INSTANT else column
+        column = arrow_text.with_full_offset(column) if kind is Kind.INSTANT else column
         moments = matches(column, r"\d{4}-\d\d-\d\d \d.*")
         column = where(moments, column, lambda part: pc.binary_replace_slice(part, 10, 11, "T"))
     return _quoted(column)
 
 
 def _quoted(column: Array) -> Array:
-    if not texts.holds(column, '"\\' + "".join(map(chr, range(32)))):
+    if not arrow_text.holds(column, '"\\' + "".join(map(chr, range(32)))):
         return wrap('"', column, '"')
     return strings([None if text is None else encode_json(text) for text in column.to_pylist()])
 

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 from ....framework import Column, ColumnType, HeadraceError, Kind, Page, RunContext, Schema
 from ....framework.tables import ROWS
 from ... import values
-from ...ahead import overlapped
-from .. import TEXTS, texts
+from ...encodings import ARROW_TEXT, arrow_text
+from ...encodings.arrow_text import Array, encode_json, pc, strings
+from ...prefetch import overlapped
 from ..layout import Layout
 from ..spool import Spool
-from ..texts import Array, encode_json, pc, strings
 
 _GROUP_BYTES = 8 << 20
 _BATCH_BYTES = 1 << 20
@@ -39,7 +39,7 @@ def write(
     pages = (_checked(page, schema) if page.encoding == ROWS else page for page in pages)
     if None in targets:  # Parquet fixes a decimal's places beforehand, so all values must be seen.
         spool = Spool(run)
-        for columns in overlapped(lambda page: texts.from_page(page, types), pages):
+        for columns in overlapped(lambda page: arrow_text.from_page(page, types), pages):
             spool.append(dict(zip(schema.names, columns, strict=True)))
         spool.flush()
         for index, name in enumerate(schema.names):
@@ -47,11 +47,11 @@ def write(
             if types[index].kind is Kind.DECIMAL and targets[index] == pa.string():
                 notes.append(f"Column {name} is written as text: no Parquet decimal holds it.")
         held = spool.pages(schema.names)
-        pages = (Page(pa.record_batch(c, list(schema.names)), TEXTS) for c in held)
+        pages = (Page(pa.record_batch(c, list(schema.names)), ARROW_TEXT) for c in held)
     stored = pa.schema(zip(schema.names, targets, strict=True))
 
     def convert(page: Page) -> Any:
-        columns = map(_cast, texts.from_page(page, types), schema.columns, targets)
+        columns = map(_cast, arrow_text.from_page(page, types), schema.columns, targets)
         return pa.record_batch(list(columns), stored)
 
     repetitive = [column.name for column in schema.columns if column.type.kind is Kind.TEXT]
@@ -114,7 +114,7 @@ def _decimal(digits: int, places: int) -> Any:
 def _decimal_for(parts: Iterable[Array]) -> Any:
     whole = places = 0
     for part in parts:
-        if texts.matches(part, r"-?\d+(?:\.\d+)?").false_count:
+        if arrow_text.matches(part, r"-?\d+(?:\.\d+)?").false_count:
             return pa.string()
         length, point = pc.binary_length(part), pc.find_substring(part, ".")
         before = pc.if_else(pc.less(point, 0), length, point)
@@ -130,7 +130,7 @@ def _cast(column: Array, described: Column, target: Any) -> Array:
     if kind not in (Kind.BINARY, Kind.TIME):  # Arrow parses the other kinds itself.
         with suppress(pa.ArrowInvalid):
             return column.cast(target)
-    plain = texts.to_values(column, described.type)
+    plain = arrow_text.to_values(column, described.type)
     odd = [value for value in plain if isinstance(value, str)]
     if not odd and kind is not Kind.BOOLEAN:
         with suppress(pa.ArrowInvalid, OverflowError):
@@ -196,7 +196,9 @@ def _spelled(column: Array) -> Array:
     if column.type == pa.json_():
         return column.storage
     if _type_of(column.type).kind in (Kind.BINARY, Kind.UUID) or pa.types.is_duration(column.type):
-        return texts.from_values(column.to_pylist())
+        return arrow_text.from_values(column.to_pylist())
     if pa.types.is_timestamp(column.type) and column.type.tz:
-        return texts.wrap("", column.cast(pa.timestamp(column.type.unit)).cast(pa.string()), "Z")
+        return arrow_text.wrap(
+            "", column.cast(pa.timestamp(column.type.unit)).cast(pa.string()), "Z"
+        )
     return column.cast(pa.string())

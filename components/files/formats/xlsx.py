@@ -15,10 +15,11 @@ from typing import IO, Any
 from ....framework import HeadraceError, Kind, Page, RunContext, Schema
 from ....framework.errors import choices, require
 from ....framework.tables import ROWS
-from .. import grid, texts
+from ...encodings import arrow_text
+from ...encodings.arrow_text import Array, strings
+from .. import grid
 from ..layout import Layout
 from ..spool import Spool
-from ..texts import Array, strings
 
 MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_576, 16_384, 32_767
 _LITERALS = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].|[-() ]')
@@ -126,9 +127,11 @@ def write(
     workbook = require("xlsxwriter", "xlsx").Workbook(file, options)
     sheet = _Sheet(workbook, schema, layout.sheet or schema.name)
     for page in pages:
-        columns = texts.from_page(page, types)
+        columns = arrow_text.from_page(page, types)
         plain = page.encoding == ROWS
-        values = page.data if plain else zip(*map(texts.to_values, columns, types), strict=True)
+        values = (
+            page.data if plain else zip(*map(arrow_text.to_values, columns, types), strict=True)
+        )
         spelled = zip(*(column.to_pylist() for column in columns), strict=True)
         for row in zip(values, spelled, strict=True):
             sheet.append(*row)

@@ -10,7 +10,7 @@ from pathlib import Path
 from threading import Event
 from typing import IO
 
-from ...ahead import in_background
+from ...prefetch import in_background
 from .place import Folders
 
 _ACL = "system.posix_acl_access"

@@ -14,11 +14,11 @@ import msgspec
 from msgspec import Raw
 
 from ....framework import HeadraceError
+from ...encodings.arrow_text import encode_json
 from ...files import records
 from ...files.formats import EXTENSIONS, csv, jsonl
 from ...files.layout import Layout
 from ...files.spool import Spool
-from ...files.texts import encode_json
 from .client import Answer, Client
 
 MAX_JSON = 1 << 30

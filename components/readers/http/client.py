@@ -20,7 +20,7 @@ import httpx2 as httpx
 import tenacity
 
 from ....framework import HeadraceError, RunContext
-from ...files.texts import encode_json
+from ...encodings.arrow_text import encode_json
 from .settings import ApiKey, Auth, Basic, Bearer, OAuth2
 
 _TRANSIENT = 408, 425, 429, 500, 502, 503, 504

@@ -8,7 +8,7 @@ from typing import Any
 from zlib import crc32
 
 from ....framework import HeadraceError
-from ...files.texts import encode_json
+from ...encodings.arrow_text import encode_json
 from .bodies import Bodies, Document
 from .client import Answer, Call
 from .settings import Cursor, LinkHeader, Numbered, OnePage, Paging

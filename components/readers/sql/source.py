@@ -9,9 +9,9 @@ from weakref import WeakSet
 import sqlalchemy as sa
 
 from ....framework import Column, Page, Pull, Row, RunContext, Schema
-from ...ahead import in_turn
 from ...databases import Session, SqlDatabase, retried
 from ...databases.portable.transfer import Span, page_rows
+from ...prefetch import in_turn
 
 T = TypeVar("T")
 

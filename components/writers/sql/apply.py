@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from ....framework import HeadraceError, Part, RunContext
 from ...databases import Session
 from ...databases.portable import Name, Reference
-from ...lines import LINES
+from ...encodings.copy_text import COPY_TEXT
 from ...values import Unfit
 from .intake import ROW_NUMBER, Intake
 from .layout import Layout
@@ -200,7 +200,7 @@ class Apply:
         """Compare as bags of rows, by a digest that does not depend on their order."""
 
         def digest(name: Name) -> int:
-            pages = self._session.transfer.read(self._rows(name), self._layout.columns, [LINES])
+            pages = self._session.transfer.read(self._rows(name), self._layout.columns, [COPY_TEXT])
             rows = (row for page in pages for row in page.data)
             spelled = (row if isinstance(row, bytes) else ascii(row).encode() for row in rows)
             return sum(int.from_bytes(blake2b(row, digest_size=16).digest()) for row in spelled)

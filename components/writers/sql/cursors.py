@@ -9,8 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from ....framework import ColumnType, Kind, RunContext, Table
-from ... import lines, values
+from ... import values
 from ...databases import Session
+from ...encodings import copy_text
 from .layout import Layout
 from .ledger import Position
 from .policy import Policy
@@ -48,7 +49,7 @@ class Cursor:
             and saved.circumstances == circumstances
             and timedelta() <= now - saved.compared_at < policy.full_every
         ):
-            last = lines.decode([saved.newest.encode()], self._types)[0]
+            last = copy_text.decode([saved.newest.encode()], self._types)[0]
             if _reaches(newest[0], last[0]) and self._target_has(last, layout, session):
                 self.since = _before(_comparable(last[0]), policy.lookback, now)
                 if isinstance(self.since, datetime):
@@ -58,7 +59,7 @@ class Cursor:
             if newest and len(newest) == len(self._types) and _comparable(newest[0]) is not None:
                 row = tuple(map(values.fit, newest, self._types))
                 self.reached = Position(
-                    newest=lines.encode([row], self._types)[0].decode(),
+                    newest=copy_text.encode([row], self._types)[0].decode(),
                     circumstances=circumstances,
                     read_at=now,
                     compared_at=saved.compared_at if saved and self.since is not None else now,

@@ -12,12 +12,12 @@ import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, Kind, Page, Part, Pull, Row, RunContext, Table
 from ....framework.tables import ROWS
-from ... import lines
-from ...ahead import ahead
 from ...databases import Session
 from ...databases.portable import Link, Name
 from ...databases.portable.transfer import Span
-from ...lines import LINES
+from ...encodings import copy_text
+from ...encodings.copy_text import COPY_TEXT
+from ...prefetch import prefetch
 from ...values import Unfit, text
 from .layout import Layout
 from .rejects import Rejects, attempt, sift
@@ -56,9 +56,9 @@ class Intake:
                     if faults:
                         raise Unfit(faults[min(faults)][1])
                     page = replace(page, data=rows)
-                    if equal and page.span and LINES in accepted:
-                        spelled = lines.encode(rows, [link.carried for link in links])
-                        page = Page(spelled, LINES, page.span)
+                    if equal and page.span and COPY_TEXT in accepted:
+                        spelled = copy_text.encode(rows, [link.carried for link in links])
+                        page = Page(spelled, COPY_TEXT, page.span)
                 if equal and page.span and page.encoding != ROWS:
                     yield page, None
                 else:
@@ -77,7 +77,7 @@ class Intake:
 
         # Two keys of one kind may be one key of another, as "1" and "1.0" are.
         self.unique = all(k.source.type.kind is k.read_back.type.kind for k in self.layout.key)
-        with ahead(prepared(), self.run) as pages:
+        with prefetch(prepared(), self.run) as pages:
             if equal:  # It reads the target between two pages.
                 counts = (transfer.load(into, links, ready) for ready in changed(pages))
             else:
@@ -113,7 +113,7 @@ class Intake:
             if key and all(fitted[n] is not None for n in key):
                 attempt(self.session, partial(load, [fitted], key))  # Its old row is not missing.
 
-        with ahead((page for page in self.table.pages(self._pull(()))), self.run) as pages:
+        with prefetch((page for page in self.table.pages(self._pull(()))), self.run) as pages:
             for page in pages:
                 rows, faults = self._fit(page.data)
                 start = self.part.counts.read

@@ -16,7 +16,7 @@ R = TypeVar("R")
 
 
 @contextmanager
-def ahead(items: Generator[T], run: RunContext) -> Iterator[Iterator[T]]:
+def prefetch(items: Generator[T], run: RunContext) -> Iterator[Iterator[T]]:
     """Have another thread keep two items ready. Its error comes out in the item's place."""
     ready: Queue[tuple[bool, Any]] = Queue(2)
     enough = Event()
@@ -97,7 +97,7 @@ def in_turn(sources: Iterable[Generator[T]], at_once: int, run: RunContext) -> I
         while True:
             for source in islice(waiting, at_once - len(started)):
                 stack = ExitStack()
-                started.append((stack.enter_context(ahead(source, run)), stack))
+                started.append((stack.enter_context(prefetch(source, run)), stack))
             if not started:
                 return
             yield from started[0][0]

@@ -21,9 +21,9 @@ from struct import pack, unpack
 from typing import Any
 from uuid import UUID
 
-from ..framework import ColumnType, Kind, Page, Row
+from ...framework import ColumnType, Kind, Page, Row
 
-LINES = "lines"
+COPY_TEXT = "copy-text"
 NULL = r"\N"
 
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}

@@ -1,6 +1,6 @@
 """The bulk encoding of files: Arrow columns of text.
 
-Values are spelled as in `lines`, but not escaped. Text keeps every digit, and Arrow works on a
+Values are spelled as in `copy_text`, but not escaped. Text keeps every digit, and Arrow works on a
 whole column without a Python object for each value.
 """
 
@@ -18,8 +18,7 @@ import pyarrow.compute
 import pyarrow.csv
 
 from ...framework import ColumnType, HeadraceError, Kind, Page
-from .. import lines
-from . import TEXTS
+from . import ARROW_TEXT, copy_text
 
 NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?"
 """A number as JSON spells it, which leaves out NaN and infinity."""
@@ -157,7 +156,7 @@ class Unparsed:
 
     @property
     def columns(self) -> list[Array]:
-        columns = parse([self.block], self.width, lines.NULL, delimiter="\t", quote_char=False)
+        columns = parse([self.block], self.width, copy_text.NULL, delimiter="\t", quote_char=False)
         return [
             where(pc.match_substring(c, "\\"), c, _unescaped) if holds(c, "\\") else c
             for c in columns
@@ -166,15 +165,15 @@ class Unparsed:
 
 def from_page(page: Page, types: Sequence[ColumnType]) -> list[Array]:
     """The columns of a page of texts, lines or plain rows."""
-    if page.encoding == TEXTS:
+    if page.encoding == ARROW_TEXT:
         return page.data.columns
-    if page.encoding == lines.LINES:
+    if page.encoding == copy_text.COPY_TEXT:
         return Unparsed(b"\n".join([*page.data, b""]), len(page), len(types)).columns
     return [from_values(values) for values in zip(*page.data, strict=True)]
 
 
 def _unescaped(fields: Array) -> Array:
-    return strings(lines.unescape(fields.to_pylist()))
+    return strings(copy_text.unescape(fields.to_pylist()))
 
 
 def from_values(values: Sequence[Any]) -> Array:
@@ -192,25 +191,27 @@ def from_values(values: Sequence[Any]) -> Array:
 def _spelled(values: Sequence[Any]) -> Sequence[str | None]:
     first = next(value for value in values if value is not None)
     kind = Kind.INTEGER if type(first) is int else ColumnType.of([first]).kind
-    if kind in lines.TEXTUAL:
+    if kind in copy_text.TEXTUAL:
         spell = (lambda value: encode_json(value).decode()) if kind is Kind.JSON else str
         return [None if value is None else spell(value) for value in values]
-    return lines.unescape(lines.fields(values, kind))
+    return copy_text.unescape(copy_text.fields(values, kind))
 
 
 def to_lines(columns: Sequence[Array]) -> bytes:
     """A block of lines, each with its line end."""
     escaped = [_escaped(c) if holds(c, "\\\t\n\r") else c for c in columns]
-    return joined(escaped, "\t", "\n", lines.NULL).tobytes()
+    return joined(escaped, "\t", "\n", copy_text.NULL).tobytes()
 
 
 def _escaped(column: Array) -> Array:
     for character in "\\\t\n\r":
-        column = pc.replace_substring(column, character, lines.escape([character])[0])
+        column = pc.replace_substring(column, character, copy_text.escape([character])[0])
     return column
 
 
 def to_values(column: Array, type: ColumnType) -> Sequence[Any]:
     """Python values. One that the kind's Python type cannot hold stays text."""
     texts = column.to_pylist()
-    return texts if type.kind in lines.TEXTUAL else lines.values(lines.escape(texts), type)
+    return (
+        texts if type.kind in copy_text.TEXTUAL else copy_text.values(copy_text.escape(texts), type)
+    )
