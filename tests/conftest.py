@@ -7,9 +7,11 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, settings
 from loguru import logger
-from servers import MariaDB, NotInstalled, PostgreSQL
+from servers import MariaDB, NotInstalled, PgBouncer, PostgreSQL
 
 from headrace.components.databases import SqlDatabase
+
+pytest_plugins = ["deliveries", "project_fixtures"]
 
 ENGINES = ["sqlite", "postgresql", "mariadb"]
 
@@ -106,3 +108,20 @@ def new_database(request, tmp_path):
 def database(request, new_database):
     """An empty database, on each engine in turn."""
     return new_database(request.param)
+
+
+@pytest.fixture
+def pooled(postgresql):
+    """Returns a PostgreSQL database as seen through PgBouncer, with all its connections open."""
+    with ExitStack() as stack:
+
+        def through(database, connections=3):
+            pooler = stack.enter_context(PgBouncer(postgresql, connections))
+            behind = Db(database.kind, pooler.url(database.config_url), database.name)
+            stack.callback(behind.close)
+            with ExitStack() as at_once:
+                for _ in range(connections):
+                    at_once.enter_context(behind.engine.connect()).exec_driver_sql("SELECT 1")
+            return behind
+
+        yield through

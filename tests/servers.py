@@ -192,3 +192,34 @@ class MariaDB(Server):
             with suppress(sa.exc.DBAPIError):
                 self.execute(f"KILL {session}")
         self.execute(f"DROP DATABASE {name}")
+
+
+class PgBouncer(Daemon):
+    """A pooler in transaction mode, which hands each transaction to the next of its connections."""
+
+    account = PostgreSQL.account
+
+    def __init__(self, server, connections):
+        super().__init__()
+        self.server, self.connections = server, connections
+
+    def url(self, direct):
+        """The way through the pooler to the database of a URL."""
+        return direct.replace(f":{self.server.port}/", f":{self.port}/")
+
+    def install(self):
+        if AS_ROOT:
+            shutil.chown(self.folder, "nobody")
+        (self.folder / "users").write_text('"postgres" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\n"
+            f"default_pool_size = {self.connections}\nserver_round_robin = 1\n"
+        )
+
+    def launch(self):
+        self.spawn([program("pgbouncer"), "pgbouncer.ini"])
+
+    def ready(self):
+        return listening(self.port)
