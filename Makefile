@@ -7,7 +7,7 @@ demo: .venv/base
 	$(BIN)/headrace demo
 
 test: .venv/dev
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto $(PYTEST_ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

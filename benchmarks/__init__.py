@@ -4,4 +4,4 @@ import sys
 from pathlib import Path
 
 # The benchmarks start their servers the way the tests do.
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import sqlalchemy as sa
-from runs.projects import Project
+from projects import Project
 from servers import PostgreSQL
 
 from headrace.components.databases import SqlDatabase

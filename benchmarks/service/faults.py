@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from faults import fault_run, outage
 from loguru import logger
-from service.faults import fault_run, outage
 
 from ..harness import show
 

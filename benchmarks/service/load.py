@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
-from runs.projects import Project, eventually, job
+from projects import Project, eventually, job
 from servers import PostgreSQL
 
 from ..harness import show

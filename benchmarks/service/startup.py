@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from runs.projects import Project, job
+from projects import Project, job
 
 from ..harness import HEADRACE, measure, show
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import sqlalchemy as sa
-from runs.projects import Project, job
+from projects import Project, job
 from servers import PostgreSQL
 
 from headrace.components.databases import SqlDatabase

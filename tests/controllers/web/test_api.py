@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
+from projects import ended, eventually, job, running
 from prometheus_client.parser import text_string_to_metric_families
-from runs.projects import ended, eventually, job, running
 from servers import free_port
 
 from headrace.controllers.web.server import listening

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from itertools import count
 
 import pytest
-from runs.projects import ended, eventually, job, running
-from service.faults import fault_run, outage
+from faults import fault_run, outage
+from projects import ended, eventually, job, running
 
 from headrace.components.queues import threads
 from headrace.containers import schedule

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import psutil
 import pytest
 from dependency_injector import providers
-from runs.projects import ended, eventually, job, running
+from projects import ended, eventually, job, running
 
 from headrace.controllers.running import foreground
 from headrace.controllers.running.owners import is_dead, new_owner

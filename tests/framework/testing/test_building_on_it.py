@@ -20,7 +20,7 @@ from headrace.framework import Attempts, Chain, ConfigError, FanOut, HeadraceErr
 from headrace.framework.testing import MemoryReader, MemoryRetry, MemoryWriter, run_job
 from headrace.framework.wiring.needs import SERVICES
 
-ROOT = Path(__file__).parent.parent.parent
+ROOT = Path(__file__).parents[3]
 CONFIG = """
 [databases]
 erp = "postgresql://etl:hunter-two@127.0.0.1:1/erp"

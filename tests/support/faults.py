@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from random import Random
 
-from runs.projects import Project, end, ended, eventually, job, running
+from forks import ForkingProject
+from projects import Project, end, ended, eventually, job, running
 from servers import PostgreSQL
-from service.forks import ForkingProject
 
 from headrace.framework.store import StoreUnavailable
 

@@ -4,7 +4,7 @@ import os
 import sys
 from multiprocessing import get_all_start_methods, get_context
 
-from runs.projects import Project
+from projects import Project
 
 from headrace.__main__ import main
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
-from runs.projects import ended, eventually, job, running
+from projects import ended, eventually, job, running
 
 from headrace.controllers.running import probes
 from headrace.framework.testing import ManualClock

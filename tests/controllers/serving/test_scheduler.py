@@ -5,7 +5,7 @@ from itertools import count
 from types import SimpleNamespace
 
 import pytest
-from runs.projects import job
+from projects import job
 
 from headrace.controllers.serving import scheduler as scheduling
 from headrace.framework.testing import ManualClock

@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 from brokers import BROKERS
+from cluster import Cluster
 from servers import program
-from workers.cluster import Cluster
 
 
 @pytest.fixture(scope="package")

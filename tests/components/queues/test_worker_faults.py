@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import sqlalchemy as sa
 from brokers import Relay
-from workers.cluster import until
+from cluster import until
 
 from headrace.framework import Reason, Status
 

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 from brokers import BROKERS, RabbitMQ
-from workers.cluster import Cluster, job, until
+from cluster import Cluster, job, until
 
 from headrace.framework import Reason, Status
 

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
-from runs.projects import eventually, job, running
+from projects import eventually, job, running
 from servers import free_port
 
 from headrace.containers import load

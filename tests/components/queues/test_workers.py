@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 from brokers import Relay
+from cluster import job, until
 from kombu.exceptions import ChannelError
-from workers.cluster import job, until
 
 from headrace.components.queues import celery
 from headrace.framework import HeadraceError, Reason, Status

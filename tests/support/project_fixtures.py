@@ -1,5 +1,7 @@
+"""A folder with a config and a job store, to run commands in."""
+
 import pytest
-from runs.projects import Project
+from projects import Project
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
