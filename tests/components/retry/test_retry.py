@@ -35,6 +35,25 @@ def path(tmp_path):
     return tmp_path / "status.xml"
 
 
+RELEASED = b"""<?xml version="1.0" encoding="utf-8"?>
+<RetryConfig>
+  <ExpectedDate>today</ExpectedDate>
+  <ExpectedStatus>ProcessOK</ExpectedStatus>
+  <ActualLastDate>2027-01-03</ActualLastDate>
+  <ActualLastStatus>ProcessOK</ActualLastStatus>
+</RetryConfig>
+"""
+"""As the first release wrote it. Users have such files, so this never changes."""
+
+
+def test_a_file_of_the_first_release_is_read_and_updated(serve, configure, path):
+    path.write_bytes(RELEASED)
+    assert not XmlRetry(path).request(date(2027, 1, 3))
+    app = configure(job(serve([{"id": 1}])))
+    assert [app.run("J").reason, app.run("J").reason] == [None, "already_done"]
+    assert path.read_bytes() == RELEASED.replace(b"2027-01-03", b"2027-01-04")
+
+
 @pytest.mark.parametrize(
     ("values", "due"),
     [
