@@ -11,8 +11,8 @@ import pyarrow as pa
 from msgspec.structs import astuple
 
 from ...framework import HeadraceError, Kind
-from ..encodings.arrow_text import Array, encode_json, pc, strings
-from .spool import Listed, Spool, parted, refuse_too_many
+from ..encodings.arrow_text import NOTHING, Array, encode_json, pc, strings
+from .spool import Spool, refuse_too_many
 
 _DIGITS: Any = msgspec.Raw
 """Leaves a number with a fraction as the text that it is."""
@@ -46,7 +46,7 @@ class Records:
         columns: dict[str, Array] = {}
         for name, column, kinds in _flattened(self._decoded(array), "", self._whole):
             if name in columns:
-                earlier, column = parted(columns[name]), parted(column)
+                earlier = columns[name]
                 if len(column.filter(earlier.is_valid()).drop_null()):
                     raise HeadraceError(
                         f'Two fields flatten to {name}. Declare the outer one as "json".'
@@ -57,11 +57,7 @@ class Records:
             if kinds & {Kind.INTEGER, Kind.DECIMAL}:
                 self._spool.pointed.add(name)
         self._spool.append(columns)
-        # A field that is null until it turns out to be an object needs no column of its own.
-        names = self._spool.names
-        for name in [name for name in names if not self._spool.kinds.get(name, True)]:
-            if any(other.startswith(f"{name}.") for other in names):
-                del names[name]
+        unfold(self._spool, ())
 
     def _decoded(self, array: bytes) -> Fields:
         """Records with known keys are decoded as structs, which takes half as long as dicts."""
@@ -81,6 +77,26 @@ class Records:
         dense = 0 < len(records) * len(self._keys) <= 4 * sum(map(len, records))
         self._known = _struct_decoder(self._keys) if dense and len(self._keys) <= 500 else None
         return _fields(records, self._keys)
+
+
+def unfold(spool: Spool, wanted: Collection[str]) -> None:
+    """Replace the fields that hold only objects and nulls by the columns inside them.
+
+    `wanted` names the target's columns. Where every `owner` is null, only it tells of `owner.name`.
+    """
+    fields = {name.casefold() for name in spool.kinds}
+    for name in wanted:
+        if name.casefold() not in fields and not fields.isdisjoint(_outer(name.casefold())):
+            spool.names.setdefault(name)
+    objects = {outer for name in spool.names for outer in _outer(name.casefold())}
+    for name, kinds in spool.kinds.items():
+        if not kinds and name.casefold() in objects and name not in wanted:
+            spool.names.pop(name, None)
+
+
+def _outer(name: str) -> Iterator[str]:
+    """Yield a and a.b for a.b.c."""
+    return (name[:at] for at, character in enumerate(name) if character == ".")
 
 
 def _struct_decoder(keys: Iterable[str]) -> Any:
@@ -128,7 +144,10 @@ def _uniform(values: Sequence[Any]) -> tuple[Array, set[Kind]] | None:
         booleans = b"r" in text or b"a" in text
         foreign = b"0123456789" if booleans else b""
         if not any(map(text.__contains__, b'"[{' + foreign)):
-            return Listed(text, len(values)), {Kind.BOOLEAN if booleans else Kind.DECIMAL}
+            column = pc.split_pattern(strings([text]), ",").flatten()
+            if b"n" in text:
+                column = pc.if_else(pc.equal(column, "null"), NOTHING, column)
+            return column, {Kind.BOOLEAN if booleans else Kind.DECIMAL}
     return None
 
 
