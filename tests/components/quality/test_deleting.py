@@ -5,9 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from headrace.components.quality.fill import Fill
-from headrace.components.quality.orphans import Orphans
-from headrace.components.quality.purge import Purge
+from headrace.components.quality import Fill, Orphans, Purge
 from headrace.framework import Cancelled
 
 DAY = timedelta(days=1)

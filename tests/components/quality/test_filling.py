@@ -5,8 +5,7 @@ from datetime import date
 import pytest
 from sqlalchemy import event
 
-from headrace.components.quality.fill import Fill, Lookup
-from headrace.components.quality.mappings import Mappings
+from headrace.components.quality import Fill, Lookup, Mappings
 
 
 def test_a_row_with_two_values_to_choose_from_is_left_and_reported(erp):

@@ -6,13 +6,16 @@ import pytest
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from headrace.components.quality.check import Check
-from headrace.components.quality.duplicates import Duplicates
-from headrace.components.quality.fill import Fill, Lookup
-from headrace.components.quality.mappings import Mappings
-from headrace.components.quality.orphans import Orphans
-from headrace.components.quality.purge import Purge
-from headrace.components.quality.rollup import Rollup
+from headrace.components.quality import (
+    Check,
+    Duplicates,
+    Fill,
+    Lookup,
+    Mappings,
+    Orphans,
+    Purge,
+    Rollup,
+)
 from headrace.framework import ConfigError, HeadraceError, Settings
 from headrace.framework.quality import Age, Assignment, without_values
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from headrace.components.quality.fill import Fill
+from headrace.components.quality import Fill
 from headrace.controllers.data_quality import undoing
 from headrace.framework import Run, RunContext, Status
 

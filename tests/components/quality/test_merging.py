@@ -4,8 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from headrace.components.quality.duplicates import Duplicates, Referrer
-from headrace.components.quality.rollup import Rollup
+from headrace.components.quality import Duplicates, Referrer, Rollup
 
 REFERS = "FOREIGN KEY (p) REFERENCES people (id)"
 

@@ -7,10 +7,7 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from headrace.components.quality.check import Check
-from headrace.components.quality.fill import Fill, Lookup
-from headrace.components.quality.orphans import Orphans
-from headrace.components.quality.purge import Purge
+from headrace.components.quality import Check, Fill, Lookup, Orphans, Purge
 from headrace.framework import Cancelled, Clock, ConfigError, HeadraceError
 from headrace.framework.quality import Assignment, Findings
 

@@ -16,16 +16,20 @@ from sqlalchemy.dialects.mssql import pymssql
 from headrace.components.databases import mssql
 from headrace.components.databases.mssql.repairs import SqlServerRepairs
 from headrace.components.databases.portable.repairs import Repairs
-from headrace.components.quality.check import Check, Range
-from headrace.components.quality.directories import Directories
-from headrace.components.quality.duplicates import Duplicates
-from headrace.components.quality.fill import Fill, Lookup
-from headrace.components.quality.mappings import Mappings
-from headrace.components.quality.orphans import Orphans
-from headrace.components.quality.purge import Purge
+from headrace.components.quality import (
+    Check,
+    Directories,
+    Duplicates,
+    Fill,
+    Lookup,
+    Mappings,
+    Orphans,
+    Purge,
+    Range,
+    Rollup,
+)
 from headrace.components.quality.records import Records
 from headrace.components.quality.repair import Repair
-from headrace.components.quality.rollup import Rollup
 from headrace.components.quality.undo import Reversal
 from headrace.components.quality.workspace import Workspace
 from headrace.framework import RunContext

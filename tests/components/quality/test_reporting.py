@@ -4,8 +4,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from headrace.components.quality.check import Check, Range
-from headrace.components.quality.directories import Directories
+from headrace.components.quality import Check, Directories, Range
 
 
 @pytest.fixture

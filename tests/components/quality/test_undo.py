@@ -7,11 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.components.quality.duplicates import Duplicates
-from headrace.components.quality.fill import Fill, Lookup
-from headrace.components.quality.mappings import Mappings
-from headrace.components.quality.orphans import Orphans
-from headrace.components.quality.purge import Purge
+from headrace.components.quality import Duplicates, Fill, Lookup, Mappings, Orphans, Purge
 from headrace.framework import HeadraceError
 from headrace.framework.runs import Undo
 
