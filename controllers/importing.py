@@ -13,8 +13,9 @@ from ..framework import (
     Table,
     Transform,
     Writer,
+    checked,
 )
-from ..framework.channel import supports
+from ..framework.capabilities import ExpectsSchemas, can_dry_run, can_verify, find
 from ..framework.retry import Retry
 
 T = TypeVar("T")
@@ -22,8 +23,13 @@ T = TypeVar("T")
 _READER = "A reader must return a list of tables, such as [Table.of(name, rows)]"
 _TRANSFORM = "A transform must return a table, such as table.map(change)"
 _WRITER = "A writer must return its Counts, such as Counts(read=3, inserted=3)"
+_UNSUPPORTED = (
+    "This job's writer does not declare {} = True, so it cannot {}. If it only passes the tables "
+    "on to a writer that does, derive it from headrace.framework.Wrapper."
+)
 
 
+@checked
 class ImportController:
     """Moves tables from any reader to any writer. With a Retry, until the day has succeeded."""
 
@@ -43,45 +49,48 @@ class ImportController:
         retry: Skips the job once it has succeeded for the day.
         """
         self._reader, self._writer, self._transforms = reader, writer, transforms
-        self.retry = retry
-        self.lane: str | None = getattr(writer, "lane", None)
+        self._retry = retry
 
     def request(self, run: RunContext, /) -> Reason | None:
-        if run.options.verify and not supports(self._writer, "verify"):
-            raise HeadraceError("This job's writer cannot compare its target with the source.")
-        if run.options.dry_run and not supports(self._writer, "dry_run"):
-            run.log.warning("Skipped: the writer does not declare supports_dry_run")
-            return None
+        if run.options.verify and not can_verify(self._writer):
+            raise HeadraceError(_UNSUPPORTED.format("supports_verify", "compare its target"))
+        if run.options.dry_run and not can_dry_run(self._writer):
+            raise HeadraceError(_UNSUPPORTED.format("supports_dry_run", "show what would change"))
 
         # Taken now, so that an edit of the expected values during the run is not marked as done.
-        state = self.retry.state(run.date) if self.retry else None
+        state = self._retry.state(run.date) if self._retry else None
         insists = run.options.force or run.options.verify
-        if self.retry and not insists and not self.retry.request(run.date):
+        if self._retry and not insists and not self._retry.request(run.date):
             run.log.info("Already done: {}", state)
             return Reason.ALREADY_DONE
+        if state and state.run_date:
+            run.date = state.run_date
+            run.log.info("Running for {}, the date that Retry expects", run.date)
 
-        answer = _checked(self._reader.request(run), Iterable, _READER)
-        tables = [_checked(table, Table, _READER) for table in answer]
+        found = _returned(self._reader.request(run), Iterable, _READER)
+        tables = [_returned(table, Table, _READER) for table in found]
         for transform in self._transforms:
             tables = _transformed(tables, transform, run)
-        counts = _checked(self._writer.request(Delivery(tables, run)), Counts, _WRITER)
+        counts = _returned(self._writer.request(Delivery(tables, run)), Counts, _WRITER)
+        if run.failed:
+            return None
         if not (counts.read or counts.changed):
             return Reason.NO_DATA
 
-        if self.retry and state and not (run.failed or run.options.dry_run):
+        if self._retry and state and not run.options.dry_run:
             run.fence()
-            self.retry.record(state)
+            self._retry.record(state)
         return None
 
 
 def _transformed(tables: Sequence[Table], transform: Transform, run: RunContext) -> list[Table]:
     if not any(table.schema.columns for table in tables):
         return list(tables)  # An empty source has no columns to reshape.
-    if (expect := getattr(transform, "expect", None)) and not run.failed:
-        expect([table.schema for table in tables])
+    if (expecting := find(transform, ExpectsSchemas)) and not run.failed:
+        expecting.expect([table.schema for table in tables])
 
     def apply(table: Table) -> Table:
-        return _checked(transform.request(table), Table, _TRANSFORM)
+        return _returned(transform.request(table), Table, _TRANSFORM)
 
     passed = []
     for table in tables:
@@ -92,8 +101,8 @@ def _transformed(tables: Sequence[Table], transform: Transform, run: RunContext)
     return passed
 
 
-def _checked(answer: T, kind: type, rule: str) -> T:
-    """A component without annotations passes `check`, whatever it answers."""
-    if not isinstance(answer, kind):
-        raise HeadraceError(f"{rule}. This one gave {type(answer).__name__}.")
-    return answer
+def _returned(result: T, kind: type, rule: str) -> T:
+    """A component without annotations passes `check`, whatever it returns."""
+    if not isinstance(result, kind):
+        raise HeadraceError(f"{rule}. This one gave {type(result).__name__}.")
+    return result

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Coroutine, Generator, Mapping
 
-from ..framework import Counts, HeadraceError, RunContext, Step
-from ..framework.channel import supports
+from ..framework import Counts, HeadraceError, RunContext, Step, checked
+from ..framework.capabilities import can_dry_run
 
 
+@checked
 class StepsController:
     """Each step is a part of the run. The first one to fail ends it."""
 
@@ -24,7 +25,7 @@ class StepsController:
             run.plan(name)
         for name, step in self._steps.items():
             with run.part(name) as part:
-                if run.options.dry_run and not supports(step, "dry_run"):
+                if run.options.dry_run and not can_dry_run(step):
                     part.notes.append("Skipped: it does not declare supports_dry_run.")
                 elif isinstance(answer := _done(step.request(run)), Counts):
                     part.counts = answer

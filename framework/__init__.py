@@ -1,5 +1,6 @@
 """The contracts that components and controllers share. Nothing here talks to the outside."""
 
+from .capabilities import Wrapper
 from .channel import CommunicationChannel
 from .clock import Clock
 from .columns import Column, ColumnType, Kind
@@ -14,6 +15,7 @@ from .roles import Controller, Delivery, Reader, Step, Transform, Writer
 from .runs import Counts, Part, Reason, Run, RunOptions, Sample, Status
 from .settings import Duration, Settings
 from .tables import Page, Pull, Row, Schema, Table
+from .wiring.checked import checked
 
 __all__ = [
     "Attempts",
@@ -53,5 +55,7 @@ __all__ = [
     "Step",
     "Table",
     "Transform",
+    "Wrapper",
     "Writer",
+    "checked",
 ]

@@ -2,20 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from time import sleep
 from typing import Any, Generic, TypeVar
 
-from .channel import CommunicationChannel, TData, TValue, supports
+from .backoff import Backoff
+from .capabilities import ExpectsSchemas, Wrapper, find
+from .channel import CommunicationChannel, TData, TValue
 from .context import RunContext
+from .quality import Assignment
 from .roles import Delivery, Writer
 from .runs import Counts, Part, Status
+from .settings import Duration, duration
 from .tables import Schema, Table
+from .wiring.checked import checked
 
 TBetween = TypeVar("TBetween")
 
 
-class Chain(Generic[TData, TValue]):
-    """Asks `first`, and then `second` with its answer."""
+class Chain(Wrapper, Generic[TData, TValue]):
+    """Calls `first`, and then `second` with its result."""
 
     def __init__(
         self,
@@ -24,7 +28,6 @@ class Chain(Generic[TData, TValue]):
     ) -> None:
         self._first: CommunicationChannel[Any, TValue] = first
         self._second: CommunicationChannel[TData, Any] = second
-        self.supports_dry_run = supports(first, "dry_run") and supports(second, "dry_run")
 
     def request(self, value: TValue, /) -> TData:
         return self._second.request(self._first.request(value))
@@ -33,13 +36,13 @@ class Chain(Generic[TData, TValue]):
         """For transforms: each sees the schemas as they come to it."""
         tables: list[Any] = [Table(schema, lambda _: ()) for schema in schemas]
         for transform in self._first, self._second:
-            if expect := getattr(transform, "expect", None):
-                expect([table.schema for table in tables])
+            if expecting := find(transform, ExpectsSchemas):
+                expecting.expect([table.schema for table in tables])
             tables = [transform.request(table) for table in tables]
 
 
-class Attempts(Generic[TData, TValue]):
-    """Asks again when the channel raises one of the errors in `on`, up to `times` in all.
+class Attempts(Wrapper, Generic[TData, TValue]):
+    """Tries again when the channel raises one of the errors in `on`, up to `times` in all.
 
     Each wait is twice the one before. The last error comes out as it is.
     """
@@ -50,30 +53,22 @@ class Attempts(Generic[TData, TValue]):
         *,
         on: type[Exception] | tuple[type[Exception], ...],
         times: int = 3,
-        wait: timedelta = timedelta(seconds=1),
+        wait: Duration = timedelta(seconds=1),
     ) -> None:
-        self._channel, self._on, self._times, self._wait = channel, on, times, wait
-
-    def __getattr__(self, name: str) -> Any:
-        """What the channel declares, such as its `lane`, holds for this too."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._channel, name)
+        self._channel, self._on = channel, on
+        self._backoff = Backoff(times=times, first=duration(wait).total_seconds())
 
     def request(self, value: TValue, /) -> TData:
-        from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
-
-        run = getattr(value, "run", value)
-        return Retrying(
-            retry=retry_if_exception_type(self._on),
-            stop=stop_after_attempt(self._times),
-            wait=wait_exponential(self._wait.total_seconds()),
-            sleep=run.sleep if isinstance(run, RunContext) else sleep,
-            reraise=True,
-        )(self._channel.request, value)
+        run = value.run if isinstance(value, Delivery | Assignment) else value
+        return self._backoff.call(
+            lambda: self._channel.request(value),
+            on=lambda error: isinstance(error, self._on),
+            run=run if isinstance(run, RunContext) else None,
+        )
 
 
-class FanOut(Writer):
+@checked
+class FanOut(Wrapper, Writer):
     """Delivers the same tables to several writers, one after another.
 
     Each reads the tables anew and commits by itself. One's failure fails the run, but does not
@@ -87,9 +82,6 @@ class FanOut(Writer):
         if not writers:
             raise ValueError("give at least one writer.")
         self._writers = writers
-        self.supports_dry_run = all(supports(w, "dry_run") for w in writers.values())
-        self.supports_verify = all(supports(w, "verify") for w in writers.values())
-        self.lane = next(filter(None, (getattr(w, "lane", None) for w in writers.values())), None)
 
     def request(self, delivery: Delivery, /) -> Counts:
         total = Counts()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from threading import Event, RLock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from loguru import logger
 
@@ -34,6 +35,8 @@ class RunContext:
         options: RunOptions | None = None,
         clock: Clock | None = None,
         secrets: Secrets | None = None,
+        services: Mapping[Any, object] | None = None,
+        started_at: datetime | None = None,
         holds_lease: Callable[[], bool] = lambda: True,
     ) -> None:
         self.job = job
@@ -41,7 +44,11 @@ class RunContext:
         self.options = options or RunOptions()
         self.clock = clock or Clock()
         self.secrets = secrets or Secrets()
-        self.date = self.clock.now().date()
+        self.services = {} if services is None else services
+        """The app's services by type, each built when it is first asked for."""
+        now = self.clock.now()
+        self.started_at = started_at or now
+        self.date = now.date()
         """Frozen at the start, so that a run across midnight belongs to one day."""
         self.log = logger.bind(job=job, run=id).patch(partial(_hide, self.secrets))
         self.resources = ExitStack()

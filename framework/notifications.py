@@ -4,6 +4,7 @@ from collections.abc import Collection
 from enum import StrEnum
 from typing import Protocol
 
+from .capabilities import Subscribing, find
 from .channel import CommunicationChannel
 from .retry import RetryState
 from .runs import Record, Run
@@ -39,4 +40,5 @@ class Notifier(CommunicationChannel[bool, Event], Protocol):
 
 
 def occasions_of(notifier: Notifier) -> Collection[str]:
-    return getattr(notifier, "on", USUAL_OCCASIONS)
+    subscribing = find(notifier, Subscribing)
+    return subscribing.on if subscribing else USUAL_OCCASIONS

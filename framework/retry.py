@@ -3,6 +3,8 @@
 from datetime import date
 from typing import Protocol
 
+from pydantic import Field
+
 from .channel import CommunicationChannel
 from .runs import Record
 
@@ -14,6 +16,8 @@ class RetryState(Record):
     expected_status: str
     actual_last_date: date | None = None
     actual_last_status: str | None = None
+    run_date: date | None = Field(default=None, exclude=True)
+    """Set if the expected date is a fixed one: the run then delivers that day, not today."""
 
     @property
     def due(self) -> bool:

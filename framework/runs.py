@@ -106,6 +106,9 @@ class Undo(Record):
 
     run: int
     since: Moment | None = None
+    """When that run started."""
+    until: Moment | None = None
+    """When it ended."""
     changed: bool = True
     custom: list[str] = Field(default_factory=list)
     """The tasks that kept no journal."""

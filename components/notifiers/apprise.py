@@ -5,13 +5,14 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from ...framework import HeadraceError
+from ...framework import HeadraceError, checked
 from ...framework.errors import require
 from ...framework.notifications import USUAL_OCCASIONS, Event, Notifier, Occasion
 
 _TONES = {Occasion.FAILED: "failure", Occasion.LATE: "warning"}
 
 
+@checked
 class AppriseNotifier(Notifier):
     """Sends to one Apprise URL. The URL is a secret, as most carry a token."""
 
@@ -20,8 +21,7 @@ class AppriseNotifier(Notifier):
         url: An Apprise URL, such as mailtos://user:password@host or ntfy://topic.
         on: The occasions to tell of: failed, recovered, complete and late.
         """
-        self._url = url if isinstance(url, SecretStr) else SecretStr(url)
-        self.on = on
+        self._url, self.on = url, on
 
     def check(self) -> None:
         """Have Apprise parse the URL. Nothing is sent."""

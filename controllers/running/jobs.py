@@ -6,6 +6,7 @@ from datetime import tzinfo
 from typing import Any
 
 from ...framework import Clock, ConfigError, Controller
+from ...framework.capabilities import lane_of
 from ...framework.errors import choices
 from ...framework.schedules import Schedule
 from ...framework.wiring.blueprints import Blueprint
@@ -58,7 +59,7 @@ class Jobs:
     def lane(self, job: str) -> str:
         """The job's setting, or else its controller's choice, or else its own name."""
         if job not in self._lanes:
-            chosen = getattr(self.controller(job), "lane", None)
+            chosen = lane_of(self.controller(job))
             self._lanes[job] = self.settings(job).lane or chosen or job
         return self._lanes[job]
 

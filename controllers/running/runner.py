@@ -11,7 +11,7 @@ from time import monotonic
 from loguru import logger
 
 from ...framework import Cancelled, Clock, HeadraceError, Reason, Run, RunContext, Status
-from ...framework.channel import supports
+from ...framework.capabilities import can_dry_run
 from ...framework.schedules import spell
 from ...framework.secrets import Secrets
 from ...framework.store import AHEAD, Ending, JobStore, StoreUnavailable
@@ -168,7 +168,7 @@ class Runner:
             context.cancel()
         context.checkpoint()
         controller = self._jobs.controller(run.job)
-        if options.dry_run and not supports(controller, "dry_run"):
+        if options.dry_run and not can_dry_run(controller):
             context.log.warning("Skipped: the controller does not declare supports_dry_run")
             return None
         return controller.request(context)

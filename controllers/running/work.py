@@ -43,6 +43,7 @@ class Work:
             options=run.options,
             clock=clock,
             secrets=secrets,
+            started_at=run.started_at,
             holds_lease=lambda: bool((method := confirm()) and method()),
         )
         self.log = RunLog(clock, secrets)

@@ -16,7 +16,7 @@ from ...framework import (
     Sample,
     Status,
 )
-from ...framework.channel import supports
+from ...framework.capabilities import can_undo, can_verify
 from ...framework.errors import choices
 from ...framework.queues import RunQueue
 from ...framework.schedules import spell
@@ -59,9 +59,9 @@ class Operations:
     def draft(self, job: str, requested_by: str, options: RunOptions | None = None) -> Run:
         """A run that is checked, but not stored yet."""
         options, lane = options or RunOptions(), self._jobs.lane(job)
-        if options.verify and not supports(self._jobs.controller(job), "verify"):
+        if options.verify and not can_verify(self._jobs.controller(job)):
             raise ConfigError(f"{job} cannot be verified: it has no source and target to compare.")
-        if options.undo and not supports(self._jobs.controller(job), "undo"):
+        if options.undo and not can_undo(self._jobs.controller(job)):
             raise ConfigError(f"{job} cannot be undone: only a data_quality job keeps a journal.")
         name = requested_by.strip()
         if not 0 < len(name) <= MAX_REQUESTER or not name.isprintable():

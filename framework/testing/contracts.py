@@ -29,7 +29,7 @@ from .. import (
     Table,
     Writer,
 )
-from ..channel import supports
+from ..capabilities import can_dry_run
 from ..notifications import Occasion
 from ..quality import Assignment, Findings
 
@@ -118,7 +118,7 @@ class WriterContract:
         assert not written()
 
     def test_a_dry_run_writes_nothing(self, writer: Writer, written: Callable[[], Records]) -> None:
-        if not supports(writer, "dry_run"):
+        if not can_dry_run(writer):
             pytest.skip("it does not declare supports_dry_run")
         run = RunContext(options=RunOptions(dry_run=True))
         assert self.deliver(writer, self.RECORDS, run).read == 3
@@ -175,7 +175,7 @@ class QualityTaskContract:
     def test_a_dry_run_changes_nothing(
         self, task: QualityTask, connection: Connection, snapshot: Callable[[], object]
     ) -> None:
-        if not supports(task, "dry_run"):
+        if not can_dry_run(task):
             pytest.skip("it does not declare supports_dry_run")
         before = snapshot()
         self.perform(task, connection, RunContext(options=RunOptions(dry_run=True)))

@@ -59,8 +59,9 @@ class FunctionChannel:
     """A function `f(value, **settings)` as a channel."""
 
     def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
-        self._function, self._settings = function, settings
+        self.__function__, self.__arguments__ = function, settings
+        vars(self).update({f"_{name}": value for name, value in settings.items()})  # For `held`.
         vars(self).update(getattr(function, "__dict__", {}))  # Such as `supports_dry_run`.
 
     def request(self, value: Any, /) -> Any:
-        return self._function(value, **self._settings)
+        return self.__function__(value, **self.__arguments__)

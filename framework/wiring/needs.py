@@ -45,6 +45,10 @@ class Needs:
 
     parameters: dict[str, tuple[Need, Any]]
     model: type[BaseModel]
+    signature: inspect.Signature
+
+    def has_key(self, name: str) -> bool:
+        return _PREFIX + name in self.model.model_fields
 
     def is_required(self, name: str) -> bool:
         return self.model.model_fields[_PREFIX + name].is_required()
@@ -57,12 +61,18 @@ class Needs:
 
 _PREFIX = "setting_"
 """For the model's fields, so that a setting can be called `schema`, which BaseModel has taken."""
-_WRITTEN_AS = {Need.COMPONENT: Any, Need.SEQUENCE: list, Need.MAPPING: list, Need.DATABASE: str}
+_WRITTEN_AS = {
+    Need.COMPONENT: Any,
+    Need.SEQUENCE: list | None,
+    Need.MAPPING: list | None,
+    Need.DATABASE: str | None,
+}
 
 
 @cache
 def needs_of(factory: Callable[..., Any]) -> Needs:
-    declared = list(inspect.signature(factory, eval_str=True).parameters.values())
+    signature = inspect.signature(factory, eval_str=True)
+    declared = list(signature.parameters.values())
     parameters: dict[str, tuple[Need, Any]] = {}
     fields: dict[str, Any] = {}
     for parameter in declared if inspect.isclass(factory) else declared[1:]:
@@ -78,7 +88,7 @@ def needs_of(factory: Callable[..., Any]) -> Needs:
             )
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)
     config = ConfigDict(extra="allow" if takes_any else "forbid", arbitrary_types_allowed=True)
-    return Needs(parameters, create_model(factory.__name__, __config__=config, **fields))
+    return Needs(parameters, create_model(factory.__name__, __config__=config, **fields), signature)
 
 
 def _classify(annotation: Any) -> tuple[Need, Any]:
