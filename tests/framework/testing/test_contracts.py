@@ -10,14 +10,16 @@ from servers import free_port
 
 from headrace.components.databases import SqlDatabase
 from headrace.components.notifiers.apprise import AppriseNotifier
-from headrace.components.quality.check import Check
-from headrace.components.quality.directories import Directories
-from headrace.components.quality.duplicates import Duplicates
-from headrace.components.quality.fill import Fill
-from headrace.components.quality.mappings import Mappings
-from headrace.components.quality.orphans import Orphans
-from headrace.components.quality.purge import Purge
-from headrace.components.quality.rollup import Rollup
+from headrace.components.quality import (
+    Check,
+    Directories,
+    Duplicates,
+    Fill,
+    Mappings,
+    Orphans,
+    Purge,
+    Rollup,
+)
 from headrace.components.readers.file import FileReader
 from headrace.components.readers.http import HttpReader
 from headrace.components.readers.sql import SqlReader
