@@ -37,8 +37,7 @@ class Cursor:
         self._links = [by_source[table.schema.cursor], *layout.key]
         self._types = [link.source.type for link in self._links]
         now = run.clock.now()
-        settings = table.origin, table.schema, layout.names, policy.on_missing, policy.mark_column
-        circumstances = sha1(ascii(settings).encode()).hexdigest()
+        circumstances = _digest(table, layout.names, policy.on_missing, policy.mark_column)
 
         # Asked before the rows are read, so that whatever changes meanwhile lies beyond it.
         newest = table.newest()
@@ -86,6 +85,29 @@ class Cursor:
             )
         found = transfer.first(query, [cursor.target])
         return found is not None and _reaches(found[0], newest[0])
+
+
+def _digest(table: Table, names: list[str], on_missing: str, mark_column: str | None) -> str:
+    """Identify the circumstances under which a cursor holds.
+
+    The text is a stored format: any change to it has every user's tables read whole again.
+    """
+    schema, columns = table.schema, []
+    for column in schema.columns:
+        type = column.type
+        columns.append(
+            f"Column(name={column.name!a}, type=ColumnType("
+            f"kind=<Kind.{type.kind.upper()}: '{type.kind}'>, size={type.size}, "
+            f"scale={type.scale}, unsigned={type.unsigned}, padded={type.padded}), "
+            f"nullable={column.nullable})"
+        )
+    listed = ", ".join(columns) + ("," if len(columns) == 1 else "")
+    text = (
+        f"({table.origin!a}, Schema(name={schema.name!a}, columns=({listed}), "
+        f"key={schema.key!a}, cursor={schema.cursor!a}, parents={schema.parents!a}), "
+        f"{names!a}, {on_missing!a}, {mark_column!a})"
+    )
+    return sha1(text.encode()).hexdigest()
 
 
 def _reaches(value: Any, mark: Any) -> bool:
