@@ -105,3 +105,11 @@ class Column:
     name: str
     type: ColumnType
     nullable: bool = True
+
+
+def find_column(wanted: str, names: Iterable[str]) -> str | None:
+    """Return `wanted` if it is among the names, or else the only one that differs just in case."""
+    alike = [name for name in names if name.casefold() == wanted.casefold()]
+    if wanted in alike:
+        return wanted
+    return alike[0] if len(alike) == 1 else None

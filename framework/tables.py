@@ -1,4 +1,4 @@
-"""Lazy tables: what a reader answers, a transform reshapes, and a writer pulls pages from."""
+"""Lazy tables: what a reader returns, a transform reshapes, and a writer pulls pages from."""
 
 from __future__ import annotations
 
@@ -63,6 +63,10 @@ class Pull:
     """Only these columns, in this order."""
     at_once: bool = False
     """No spans are needed, so one statement may read all, if that keeps no change waiting."""
+    snapshot: bool = False
+    """The rows should be those of one instant, since any that is not among them is removed."""
+    reject: Callable[[str], None] | None = None
+    """Takes the reason for each row that has no columns to part into. Without it, one raises."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,11 @@ class Page:
 
 @dataclass(frozen=True)
 class Table:
-    """A schema, and a way to read the rows. It can be read more than once."""
+    """A schema, and a way to read the rows. It can be read more than once.
+
+    To derive a table, give `through` a function that returns `dataclasses.replace(table, ...)`.
+    That keeps all that the function does not change.
+    """
 
     schema: Schema
     source: Callable[[Pull], Iterable[Page]]
@@ -91,7 +99,11 @@ class Table:
     origin: str = ""
     """Says where the rows come from. When it changes, a saved cursor no longer applies."""
     newest: Callable[[], Row | None] | None = None
-    """Answers the highest cursor value, followed by the key of a row that has it."""
+    """Returns the highest cursor value, followed by the key of a row that has it."""
+    complete: bool | None = None
+    """True for all the rows that there are, False for one day's, None if nothing says which."""
+    withheld: tuple[str, ...] = ()
+    """The columns that were dropped on purpose, whose values a target should not keep either."""
     _reread: Callable[[Mapping[str, ColumnType]], Table] | None = field(
         default=None, init=False, repr=False, compare=False
     )
@@ -106,18 +118,30 @@ class Table:
 
     def rereadable(self, reread: Callable[[Mapping[str, ColumnType]], Table]) -> Table:
         """For a reader that infers types: `reread` takes other types, by `inferred_from`."""
+
+        def again(types: Mapping[str, ColumnType]) -> Table:
+            return reread(types).rereadable(lambda more: reread({**types, **more}))
+
         table = replace(self)
-        object.__setattr__(table, "_reread", reread)
+        object.__setattr__(table, "_reread", again)
         return table
 
-    def read_as(self, types: Mapping[str, ColumnType]) -> Table:
+    def read_as(self, types: Mapping[str, ColumnType], declared: bool = False) -> Table:
         """Return the table with these types in place of inferred ones, by column name.
 
-        A value that is not of its column's type then comes as text, in a plain row.
+        A value that is not of its column's type then comes as text, in a plain row. The types
+        still count as inferred, unless the user has `declared` them. Names that the table lacks
+        are passed on too: a reader may know them for fields that are empty today.
         """
-        inferred = (c for c in self.schema.columns if c.type.inferred_from and c.name in types)
-        fields = {column.type.inferred_from: types[column.name] for column in inferred}
-        return self._reread(fields) if fields and self._reread else self
+        fields = {
+            field: replace(types[column.name], inferred_from="" if declared else field)
+            for column in self.schema.columns
+            if (field := column.type.inferred_from) and column.name in types
+        }
+        if not self._reread:
+            return self
+        absent = {name: type for name, type in types.items() if name not in self.schema.names}
+        return self._reread(absent | fields) if absent or fields else self
 
     def through(self, transform: Callable[[Table], Table]) -> Table:
         """Apply a transform, such that `read_as` still reaches the source."""
@@ -149,7 +173,7 @@ class Table:
     def map(
         self, change: Callable[[dict[str, Any]], Mapping[str, Any] | None], /, **types: str
     ) -> Table:
-        """Pass each row through a function, which answers the new row, or None to leave it out.
+        """Pass each row through a function, which returns the new row, or None to leave it out.
 
         `types` declares the columns that it adds or converts: `table.map(f, total="decimal")`.
         """

@@ -5,7 +5,15 @@
 `Transfer` (rows in and out).
 """
 
-from .database import SqlDatabase, Transient, Unreachable, retried
+from .database import RECONNECTING, SqlDatabase, Transient, Unreachable, session_of, worth_retrying
 from .portable import Session
 
-__all__ = ["Session", "SqlDatabase", "Transient", "Unreachable", "retried"]
+__all__ = [
+    "RECONNECTING",
+    "Session",
+    "SqlDatabase",
+    "Transient",
+    "Unreachable",
+    "session_of",
+    "worth_retrying",
+]

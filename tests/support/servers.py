@@ -23,12 +23,17 @@ class NotInstalled(Exception):
     pass
 
 
-def program(*names):
+# Folders with the programs of other versions to test on. MySQL then stands in for MariaDB.
+POSTGRESQL_BIN = os.environ.get("HEADRACE_TEST_POSTGRESQL")
+MYSQL_BIN = os.environ.get("HEADRACE_TEST_MYSQL")
+
+
+def program(*names, folder=None):
     """The path of the first of these programs that is installed, on PATH or where servers live."""
     versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda p: float(p.parent.name))
     path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", *map(str, reversed(versions))])
     for name in names:
-        if found := shutil.which(name, path=path):
+        if found := shutil.which(name, path=folder or path):
             return found
     raise NotInstalled(f"{names[0]} is not installed")
 
@@ -97,10 +102,11 @@ class Daemon:
 
 
 class Server(Daemon):
-    """A database server. `durable` keeps its default settings; otherwise it skips fsync."""
+    """A database server, started with any further `arguments`. Unless `durable`, it skips fsync."""
 
-    def __init__(self, durable=False):
+    def __init__(self, *arguments, durable=False):
         super().__init__()
+        self.arguments = arguments
         self.durable, self._numbers = durable, count(1)
         url = SqlDatabase(self.url(self.own_database)).url
         self._engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", pool_pre_ping=True)
@@ -142,21 +148,24 @@ class PostgreSQL(Server):
         if AS_ROOT:  # PostgreSQL refuses to run as root.
             shutil.chown(self.folder, "nobody")
         options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
-        command = [program("initdb"), "-D", "data", *options]
+        command = [program("initdb", folder=POSTGRESQL_BIN), "-D", "data", *options]
         subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **self.account)
 
     def launch(self):
         # A zone other than UTC, so that no test passes by luck.
         settings = [] if self.durable else ["-F", "-c", "timezone=America/St_Johns"]
         where = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", str(self.folder)]
-        self.spawn([program("postgres"), *where, *settings])
+        self.spawn([program("postgres", folder=POSTGRESQL_BIN), *where, *settings, *self.arguments])
 
     def abort(self, process):
         """Killed outright, it would leave its shared memory behind."""
         process.send_signal(getattr(signal, "SIGQUIT", signal.SIGTERM))
 
     def drop(self, name):
-        self.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        sessions = f"FROM pg_stat_activity WHERE datname = '{name}'"
+        self.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        self.execute(f"SELECT pg_terminate_backend(pid) {sessions}")
+        self.execute(f"DROP DATABASE {name}")
 
 
 class MariaDB(Server):
@@ -167,23 +176,26 @@ class MariaDB(Server):
 
     def options(self):
         own = ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--tmpdir={self.folder}"]
-        quick = [
-            "--debug-no-sync",
-            "--innodb-flush-method=nosync",
-            "--innodb-flush-log-at-trx-commit=2",
-        ]
+        quick = ["--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=2"]
+        quick += ["--skip-log-bin"] if MYSQL_BIN else ["--debug-no-sync"]
         return own + (["--user=root"] if AS_ROOT else []) + ([] if self.durable else quick)
 
     def install(self):
-        options = ["--auth-root-authentication-method=normal", "--skip-test-db"]
-        command = [program("mariadb-install-db"), *self.options(), *options]
+        if MYSQL_BIN:
+            command = [self.daemon(), *self.options(), "--initialize-insecure"]
+        else:
+            options = ["--auth-root-authentication-method=normal", "--skip-test-db"]
+            command = [program("mariadb-install-db"), *self.options(), *options]
         subprocess.run(command, check=True, capture_output=True)
 
     def launch(self):
         where = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/s"]
         zone = [] if self.durable else ["--default-time-zone=-03:30"]
-        text = "--character-set-server=utf8mb4"
-        self.spawn([program("mariadbd"), *self.options(), *where, text, *zone])
+        more = ["--character-set-server=utf8mb4", "--loose-mysqlx=OFF", *self.arguments]
+        self.spawn([self.daemon(), *self.options(), *where, *zone, *more])
+
+    def daemon(self):
+        return program("mysqld", folder=MYSQL_BIN) if MYSQL_BIN else program("mariadbd")
 
     def drop(self, name):
         # An open transaction would hold the drop up for a day.

@@ -38,7 +38,8 @@ _STRINGS = dict.fromkeys(("char", "varchar", "nchar", "nvarchar"), Kind.TEXT)
 _STRINGS |= dict.fromkeys(("binary", "varbinary"), Kind.BINARY)
 
 _SCHEMA = "SCHEMA_ID(COALESCE(:schema, SCHEMA_NAME()))"
-_OBJECT = "OBJECT_ID(QUOTENAME(COALESCE(:schema, SCHEMA_NAME())) + N'.' + QUOTENAME(:table))"
+_QUOTED = "QUOTENAME(COALESCE(:schema, SCHEMA_NAME())) + N'.' + QUOTENAME(:table)"
+_OBJECT = f"OBJECT_ID({_QUOTED})"
 # An alias type goes by the type that it stands for. Microsoft's own have ids below 256.
 _DESCRIPTION = """
     name, is_nullable,
@@ -51,10 +52,14 @@ _DESCRIPTION = """
 
 class SqlServerCatalog(Catalog):
     def name(self, schema: str | None, table: str) -> Name:
-        if (
-            not schema
-            or schema.lower() == (self.connection.dialect.default_schema_name or "").lower()
-        ):
+        """In the spelling of an existing table, which most collations find in any letter case."""
+        sql = f"SELECT SCHEMA_NAME(schema_id), name FROM sys.objects WHERE object_id = {_OBJECT}"
+        found = self._rows(sql, Name(schema, table))
+        return self._spelled(*found[0]) if found else self._spelled(schema, table)
+
+    def _spelled(self, schema: str | None, table: str) -> Name:
+        default = self.connection.dialect.default_schema_name or ""
+        if not schema or schema.lower() == default.lower():
             return Name(None, table)
         # Unless it is quoted, SQLAlchemy takes what precedes a dot for a database.
         return Name(
@@ -114,13 +119,25 @@ class SqlServerCatalog(Catalog):
         """
         return {column for (column,) in self._rows(sql, name)}
 
+    def masked(self, name: Name) -> list[str]:
+        if not self._has_view("masked_columns"):
+            return []
+        # UNMASK can be granted on the database, the schema, the table or, since 2022, the column.
+        sql = f"""
+            SELECT name FROM sys.masked_columns
+            WHERE object_id = {_OBJECT} AND is_masked = 1
+              AND HAS_PERMS_BY_NAME(DB_NAME(), 'DATABASE', 'UNMASK') = 0
+              AND COALESCE(HAS_PERMS_BY_NAME({_QUOTED}, 'OBJECT', 'UNMASK', name, 'COLUMN'), 0) = 0
+        """
+        return [column for (column,) in self._rows(sql, name)]
+
     def identity(self, name: Name) -> str | None:
         sql = f"SELECT name FROM sys.identity_columns WHERE object_id = {_OBJECT}"
         return next((column for (column,) in self._rows(sql, name)), None)
 
     def references(self) -> list[Reference]:
         found = self.connection.exec_driver_sql("""
-            SELECT k.object_id, k.delete_referential_action_desc,
+            SELECT k.object_id, k.delete_referential_action_desc, k.is_disabled,
                    OBJECT_SCHEMA_NAME(k.parent_object_id), OBJECT_NAME(k.parent_object_id),
                    OBJECT_SCHEMA_NAME(k.referenced_object_id), OBJECT_NAME(k.referenced_object_id),
                    COL_NAME(c.parent_object_id, c.parent_column_id),
@@ -130,10 +147,11 @@ class SqlServerCatalog(Catalog):
             ORDER BY k.object_id, c.constraint_column_id
         """).all()
         references = []
-        for key, rows in groupby(found, lambda row: tuple(row[:6])):
-            own, referred = zip(*(row[6:] for row in rows), strict=True)
-            child, parent = self.name(*key[2:4]), self.name(*key[4:])
-            references.append(Reference(child, own, parent, referred, key[1].replace("_", " ")))
+        for (_, action, disabled, *names), rows in groupby(found, lambda row: tuple(row[:7])):
+            own, referred = zip(*(row[7:] for row in rows), strict=True)
+            child, parent = self._spelled(*names[:2]), self._spelled(*names[2:])
+            on_delete = action.replace("_", " ")
+            references.append(Reference(child, own, parent, referred, on_delete, not disabled))
         return references
 
     def estimate(self, name: Name) -> int:
@@ -146,6 +164,10 @@ class SqlServerCatalog(Catalog):
             WHERE schema_id = {_SCHEMA} AND type = '{type}' AND is_ms_shipped = 0 ORDER BY name
         """
         return list(self.connection.scalars(sa.text(sql), {"schema": schema}))
+
+    def _has_view(self, view: str) -> bool:
+        """Servers before 2016 lack some of the catalog."""
+        return bool(self.connection.exec_driver_sql(f"SELECT OBJECT_ID('sys.{view}')").scalar())
 
     def _rows(self, sql: str, name: Name) -> list[Any]:
         return list(self.connection.execute(sa.text(sql), name._asdict()))

@@ -37,11 +37,12 @@ class Reference:
     parent_columns: tuple[str, ...]
     on_delete: str
     """CASCADE, SET NULL, SET DEFAULT, RESTRICT or NO ACTION."""
+    enforced: bool = True
 
     @property
     def cascades(self) -> bool:
         """Whether deleting a parent changes the child."""
-        return self.on_delete not in ("RESTRICT", "NO ACTION")
+        return self.enforced and self.on_delete not in ("RESTRICT", "NO ACTION")
 
 
 def as_reflected(name: str, dialect: sa.Dialect) -> str:
@@ -112,6 +113,10 @@ class Catalog:
         """The columns whose values the database works out itself, and that cannot be written."""
         found = sa.inspect(self.connection).get_columns(name.table, name.schema)
         return {column["name"] for column in found if "computed" in column}
+
+    def masked(self, name: Name) -> list[str]:
+        """The columns for which this login gets masks instead of values."""
+        return []
 
     def references(self) -> list[Reference]:
         """Every foreign key that can be seen."""

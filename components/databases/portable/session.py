@@ -1,6 +1,5 @@
 """One connection to a database, and what its errors mean."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -29,14 +28,7 @@ class Session:
         Transfer,
     )
 
-    reserved: ClassVar[str] = ""
-    """A pattern for the names that need quotes, although SQLAlchemy's dialect gives them none."""
-
     def __init__(self, connection: Connection) -> None:
-        if self.reserved:
-            preparer = connection.dialect.identifier_preparer
-            usual = type(preparer).legal_characters.pattern
-            preparer.legal_characters = re.compile(f"(?!(?:{self.reserved})$){usual}", re.I)
         self.connection = connection
         self.driver: Any = connection.connection.driver_connection
         catalog, storage, transfer = self.parts
@@ -85,13 +77,16 @@ class Session:
         return dropped or cls._state(error) == "40001"
 
     @classmethod
+    def waking(cls, error: BaseException) -> bool:
+        """Whether a login failed only because it has woken a database that was paused."""
+        return False
+
+    @classmethod
     def refusal(cls, error: BaseException) -> bool:
         """Whether the database refused a row's values, rather than the statement as such."""
         kinds = {kind.__name__ for kind in type(cls.cause(error)).__mro__}
-        return bool(kinds & {"DataError", "IntegrityError"}) or cls._state(error)[:2] in (
-            "22",
-            "23",
-        )
+        by_class = bool(kinds & {"DataError", "IntegrityError"})
+        return by_class or cls._state(error).startswith(("22", "23"))
 
     @classmethod
     def _state(cls, error: BaseException) -> str:
@@ -107,11 +102,34 @@ class Session:
                 abort()
                 return
 
+    def begin_snapshot(self) -> bool:
+        """Start a transaction whose statements all see one instant. Return False if none can."""
+        return False
+
     def begin_writing(self) -> None:
-        """Start a transaction that is going to write. None may be open."""
+        """Be in a transaction that is going to write. Staged rows and `exclusive` locks stay."""
+        self.connection.commit()
         self.connection.begin()
 
     @contextmanager
     def exclusive(self, name: str) -> Iterator[None]:
-        """Hold a lock of this name, across transactions, against every other Headrace."""
+        """Hold a lock of this name against every other Headrace, until the block commits."""
         yield
+
+    @contextmanager
+    def savepoint(self, keep: bool = True) -> Iterator[None]:
+        """Undo the block's changes if it raises, or if they are not to be kept."""
+        # Not begin_nested, which releases no savepoint that it has rolled back to: each would
+        # hold its memory and locks until the commit.
+        connection, dialect, name = self.connection, self.connection.dialect, "headrace"
+        dialect.do_savepoint(connection, name)
+        try:
+            yield
+        except Exception as error:
+            if not self.transient(error):  # Or else the whole transaction is gone.
+                dialect.do_rollback_to_savepoint(connection, name)
+                dialect.do_release_savepoint(connection, name)
+            raise
+        if not keep:
+            dialect.do_rollback_to_savepoint(connection, name)
+        dialect.do_release_savepoint(connection, name)

@@ -1,7 +1,7 @@
 """PostgreSQL, through psycopg."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -18,13 +18,30 @@ from .storage import PostgresStorage
 from .transfer import PostgresTransfer
 
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "60", "application_name": "headrace"}
+# The time zone stays, because views, defaults and triggers may depend on it.
+_SETTINGS = {
+    "client_encoding": "UTF8",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "jit": "off",
+    # Or the locks of a machine that vanishes would last for hours.
+    "tcp_keepalives_idle": "30",
+    "tcp_keepalives_interval": "3",
+}
+_UNQUOTED_KEYWORDS = {"collation", "concurrently", "lateral", "system_user", "tablesample"}
 _SILENCE = logging.NullHandler()
 _LOCK_SPACE = crc32(b"headrace") >> 1
 
 
 class PostgresSession(Session):
+    """Keeps nothing on the connection between two transactions, so a pooler may swap it there.
+
+    Settings, locks and temporary tables all end with their transaction.
+    """
+
     port = 5432
-    reserved = "collation|concurrently|lateral|system_user|tablesample"
     parts = PostgresCatalog, PostgresStorage, PostgresTransfer
 
     @classmethod
@@ -39,7 +56,9 @@ class PostgresSession(Session):
         # Prepared statements outlive a change of columns, and do not pass connection poolers.
         arguments = {"client_encoding": "utf8", "prepare_threshold": None}
         engine = super().open(url, connect_args=arguments, use_native_hstore=False, **options)
-        event.listen(engine, "connect", _keep_default_schema, insert=True)
+        preparer = engine.dialect.identifier_preparer
+        preparer.reserved_words = preparer.reserved_words | _UNQUOTED_KEYWORDS
+        event.listen(engine, "begin", _keep_default_schema)
         return engine
 
     @classmethod
@@ -61,32 +80,57 @@ class PostgresSession(Session):
         return state.startswith(("22", "23", "54000", "P0001")) or super().refusal(error)
 
     def prepare(self, lock_timeout: timedelta) -> None:
-        # The time zone stays, because views, defaults and triggers may depend on it.
-        self.connection.exec_driver_sql(
-            f"SET lock_timeout = {max(1, int(lock_timeout.total_seconds() * 1000))};"
-            "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3;"
-            "SET bytea_output = hex; SET jit = off;"
-            # Or the locks of a machine that vanishes would last for hours.
-            "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 3"
-        )
+        self.driver.prepare_threshold = None
+        self.driver.autocommit = True  # So that BEGIN and the settings travel as one message.
+        milliseconds = max(1, int(lock_timeout.total_seconds() * 1000))
+        self._settings = _SETTINGS | {"lock_timeout": f"{milliseconds}ms"}
+        self._level = "READ COMMITTED"
+        event.listen(self.connection, "begin", self._begin)
+
+    def configure(self, **settings: str) -> None:
+        """Give the open transaction, and each later one, these server settings."""
+        self._settings |= settings
+        if self.connection.in_transaction():
+            self.connection.exec_driver_sql(_set_local(settings))
 
     def interrupt(self) -> None:
         self.driver.cancel_safe(timeout=5)
 
+    def begin_snapshot(self) -> bool:
+        self._level = "REPEATABLE READ"
+        self.connection.begin()
+        return True
+
+    def begin_writing(self) -> None:
+        if not self.connection.in_transaction():
+            self.connection.begin()
+
     @contextmanager
     def exclusive(self, name: str) -> Iterator[None]:
         key = _LOCK_SPACE, crc32(name.encode()) >> 1
-        self.connection.execute(sa.select(sa.func.pg_advisory_lock(*key)))
-        yield  # After an error the session is closed, which lets go of the lock.
-        self.connection.execute(sa.select(sa.func.pg_advisory_unlock(*key)))
+        self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock(*key)))
+        yield
+
+    def _begin(self, connection: sa.Connection) -> None:
+        level, self._level = self._level, "READ COMMITTED"
+        if connection.get_execution_options().get("isolation_level") != "AUTOCOMMIT":
+            connection.exec_driver_sql(
+                f"BEGIN ISOLATION LEVEL {level}; {_set_local(self._settings)}"
+            )
 
 
-def _keep_default_schema(driver: Any, _: object) -> None:
+def _set_local(settings: Mapping[str, str]) -> str:
+    return "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in settings.items())
+
+
+def _keep_default_schema(connection: sa.Connection) -> None:
     """For a user called headrace, "$user" would make the bookkeeping's schema the default one."""
+    driver: Any = connection.connection.driver_connection
     if driver.info.user == "headrace":
         path = """replace(current_setting('search_path'), '"$user"', '"$nobody"')"""
-        driver.execute(f"SELECT set_config('search_path', {path}, false)")
-        driver.commit()
+        connection.exec_driver_sql(f"SELECT set_config('search_path', {path}, true)")
+        default = connection.exec_driver_sql("SELECT current_schema()").scalar()
+        connection.dialect.default_schema_name = default
 
 
 SESSION = PostgresSession

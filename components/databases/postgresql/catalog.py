@@ -109,18 +109,23 @@ class PostgresCatalog(Catalog):
         return set(self.connection.scalars(sa.text(sql), name._asdict()))
 
     def references(self) -> list[Reference]:
+        # Through JSON, because servers before 18 lack conenforced.
         sql = f"""
             SELECT cn.nspname, c.relname, {_names("conrelid", "conkey")},
-                   pn.nspname, p.relname, {_names("confrelid", "confkey")}, confdeltype
-            FROM pg_constraint
+                   pn.nspname, p.relname, {_names("confrelid", "confkey")}, confdeltype,
+                   NOT to_jsonb(k) @> '{{"conenforced": false}}'
+            FROM pg_constraint k
             JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace cn ON cn.oid = c.relnamespace
             JOIN pg_class p ON p.oid = confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace
             WHERE contype = 'f' AND conparentid = 0
         """
-        return [
-            Reference(self.name(cs, c), tuple(ck), self.name(ps, p), tuple(pk), _ACTIONS[action])
-            for cs, c, ck, ps, p, pk, action in self.connection.execute(sa.text(sql))
-        ]
+        references = []
+        for row in self.connection.execute(sa.text(sql)):
+            child, own, parent, referred = self.name(*row[:2]), row[2], self.name(*row[3:5]), row[5]
+            references.append(
+                Reference(child, tuple(own), parent, tuple(referred), _ACTIONS[row[6]], row[7])
+            )
+        return references
 
     def estimate(self, name: Name) -> int:
         sql = sa.text(f"SELECT reltuples FROM pg_class WHERE oid = {_RELATION}")

@@ -92,7 +92,7 @@ class PostgresStorage(JoiningStorage):
     def analyze(self, stage: Name, key: Sequence[str]) -> None:
         # A join that spills to disk would update the target's rows in a random order.
         self.execute(
-            "SELECT set_config('work_mem', '64MB', false)"
+            "SELECT set_config('work_mem', '64MB', true)"
             " WHERE pg_size_bytes(current_setting('work_mem')) < 64 << 20"
         )
         # A small sample is enough to learn the size and the key's range.

@@ -21,7 +21,6 @@ class SqliteSession(Session):
     """A write transaction locks the whole file, so `exclusive` has nothing to add."""
 
     parts = SqliteCatalog, SqliteStorage, SqliteTransfer
-    reserved = "nothing|returning"
 
     @classmethod
     def locate(cls, url: sa.URL, folder: Path) -> sa.URL:
@@ -44,6 +43,8 @@ class SqliteSession(Session):
         # The driver would leave DDL outside transactions, so it is told to start none itself.
         arguments = {"isolation_level": None, "timeout": 60, "uri": True}
         engine = super().open(url, connect_args=arguments, **options)
+        preparer = engine.dialect.identifier_preparer
+        preparer.reserved_words = preparer.reserved_words | {"nothing", "returning"}
         event.listen(engine, "connect", _enforce_references)
         event.listen(engine, "begin", _begin)
         return engine
@@ -60,7 +61,12 @@ class SqliteSession(Session):
     def interrupt(self) -> None:
         self.driver.interrupt()
 
+    def begin_snapshot(self) -> bool:
+        self.connection.begin()
+        return True
+
     def begin_writing(self) -> None:
+        self.connection.commit()
         # A transaction that reads first could not wait for the write lock; it would fail at once.
         self.connection.info["begin"] = "BEGIN IMMEDIATE"
         self.connection.begin()

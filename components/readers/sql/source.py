@@ -9,7 +9,7 @@ from weakref import WeakSet
 import sqlalchemy as sa
 
 from ....framework import Column, Page, Pull, Row, RunContext, Schema
-from ...databases import Session, SqlDatabase, retried
+from ...databases import RECONNECTING, Session, SqlDatabase, worth_retrying
 from ...databases.portable.transfer import Span, page_rows
 from ...prefetch import in_turn
 
@@ -56,7 +56,7 @@ class Sessions(ExitStack):
             with self.borrow() as session:
                 return question(session)
 
-        return retried(attempt, self.run, what)
+        return RECONNECTING.call(attempt, worth_retrying(), self.run, what)
 
     def _take(self) -> tuple[Session, ExitStack]:
         with suppress(IndexError):

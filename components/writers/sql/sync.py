@@ -71,7 +71,8 @@ class Sync:
                 return True
             own = tuple(column for column in existing if column.name != policy.mark_column)
             table = Table(Schema(table.name, own), lambda _: ())
-        stored = matched(table.schema.names, existing)
+        stored = {c.name: c for c in existing if c.name != policy.mark_column}
+        stored |= matched(table.schema.names, existing)
         table = table.read_as(
             {n: replace(c.type, native="", dialect="") for n, c in stored.items()}
         )

@@ -20,7 +20,7 @@ from ....framework import (
     Status,
     Table,
 )
-from ...databases import Session, SqlDatabase, Unreachable, retried
+from ...databases import RECONNECTING, Session, SqlDatabase, Unreachable, worth_retrying
 from ...databases.portable import Name, Reference
 from .ledger import Ledger
 from .policy import OnDrift, OnMissing, Policy
@@ -100,7 +100,7 @@ class _Target(ExitStack):
 
     def write(self, tables: Sequence[Table], schema: str | None) -> None:
         run = self._run
-        names = retried(partial(self._survey, tables, schema), run, "The target's catalog")
+        names = RECONNECTING.call(partial(self._survey, tables, schema), worth_retrying(), run)
         ours = {name: table for table, name in names.items()}
         parents = {table.name: set(table.schema.parents) for table in tables}
         for reference in self._references:
@@ -179,7 +179,7 @@ class _Target(ExitStack):
                 raise
 
         try:
-            return retried(attempt, run, table.name, patient=not self._away)
+            return RECONNECTING.call(attempt, worth_retrying(not self._away), run, table.name)
         except Unreachable as error:
             self._away = error  # The remaining tables need not each wait for it in turn.
             raise

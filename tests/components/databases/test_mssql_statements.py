@@ -61,6 +61,7 @@ class Script:
             r"^SELECT schema_name\(\)": [("dbo",)],
             "system_views": [("dm_exec_sessions",)],
             "transaction_isolation_level": [("READ COMMITTED",)],
+            r"^SELECT SCHEMA_NAME\(schema_id": [],
             "@@SPID": [(55, "2020-01-04T08:00:00")],
             "sp_getapplock": [(0,)],
             "is_computed": [("version",)],
@@ -176,7 +177,7 @@ def existing(job, columns, ours=False):
     job.writer["adopt"] = True
     state = State(created=ours, columns=[column[0] for column in columns] if ours else [])
     job.answers |= {
-        "sys.objects": [("tables",), ("rejects",)],
+        "sys.objects.*'U'": [("tables",), ("rejects",)],
         r"^SELECT headrace.tables.state": [(state.model_dump_json(),)],
         "is_nullable": columns,
     }
@@ -208,7 +209,9 @@ def test_a_first_load(job):
 def test_an_adopted_table(job, on_missing, sent):
     job.writer = {"on_missing": on_missing}
     existing(job, described(COLUMNS))
-    job.answers["sys.foreign_keys"] = [(7, "SET_NULL", "dbo", "child", "dbo", "t", "t", "id")]
+    job.answers["sys.foreign_keys"] = [
+        (7, "SET_NULL", False, "dbo", "child", "dbo", "t", "t", "id")
+    ]
     job.run(allow_deletes=True)
     assert has(
         job.sent, sent, "UPDATE t SET", "IDENTITY_INSERT t ON", "INSERT INTO t ", "INSERT t OFF"
