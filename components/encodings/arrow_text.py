@@ -43,6 +43,10 @@ def strings(values: Iterable[str | bytes | None]) -> Array:
     return pa.array(values, pa.string())
 
 
+def nulls(count: int) -> Array:
+    return pa.nulls(count, pa.string())
+
+
 def view(column: Array) -> memoryview:
     """A column's values, back to back."""
     if column.null_count == len(column):
@@ -118,7 +122,7 @@ def in_utf8(file: IO[bytes], encoding: str | None, size: int) -> Iterator[bytes]
     except UnicodeError:
         raise HeadraceError(
             f"The text is not in {encoding or 'UTF-8'}. Set encoding: files from Windows are "
-            'often "cp1252".'
+            'often "cp1252". Or it is packed, as by gzip or zip, and must be unpacked first.'
         ) from None
 
 

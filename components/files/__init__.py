@@ -1,4 +1,4 @@
-"""What the file reader, the file writer and the HTTP reader share: formats, places and types.
+"""What the file reader, the file writer and the HTTP reader share: formats and types.
 
 Every format is read into columns of text (`spool`), whose types are then settled (`typed`), and
 is written from such columns. Only `layout`, `templates`, `formats` and `places` are light enough

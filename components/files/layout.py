@@ -29,6 +29,7 @@ def _type(text: str) -> str:
 
 Encoding = Annotated[str, AfterValidator(_encoding)]
 Separator = Annotated[str, AfterValidator(_separator)]
+Quotes = bool | Literal["backslash"]
 DecimalMark = Literal[".", ","]
 Declared = dict[str, Annotated[str, AfterValidator(_type)]]
 """Column types by name, such as { zip = "text", price = "decimal(12,2)" }."""
@@ -39,8 +40,8 @@ class Layout(Settings):
     """The default is UTF-8. A byte order mark overrules it."""
     separator: Separator | None = None
     """Of CSV fields."""
-    quotes: bool | None = None
-    """Whether CSV fields may be quoted. If not, a quote is a character like any other."""
+    quotes: Quotes | None = None
+    """Whether CSV fields may be quoted. "backslash" if that escapes a quote within them."""
     decimal: DecimalMark | None = None
     """The decimal mark."""
     day_first: bool | None = None
@@ -51,6 +52,10 @@ class Layout(Settings):
     """Counts from 1. For a file without a header, it is 0."""
     footer_rows: int | None = Field(default=None, ge=0, le=100)
     """How many rows at the end are not data."""
+    skip_rows: tuple[int | str, ...] = ()
+    """Rows that are not data: their numbers, or their first cells, with * for any text."""
+    keep_odd_rows: bool = False
+    """Take the rows for data that look like totals, units or headers."""
     nulls: tuple[str, ...] = ()
     """Texts that stand for NULL, such as "n/a"."""
     keep_empty_rows: bool | None = None

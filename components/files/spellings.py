@@ -25,18 +25,54 @@ from ..encodings.arrow_text import (
     strings,
     where,
 )
+from ..halving import failures
 from .layout import Layout
+
+NUMBERS = {Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT}
+MOMENTS = {Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT}
+NARROWER = {Kind.DECIMAL: Kind.INTEGER, Kind.TIMESTAMP: Kind.DATE}
+
+CURRENCY = (
+    "[A-Z]{0,2}[$\xa3-\xa5\u0e3f\u20a0-\u20c0\uffe5]|kr\\.?|z\u0142|K\u010d"
+    "|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|CZK"
+)
 
 
 @dataclass(frozen=True)
 class Spelling:
     kind: Kind
     read: Callable[[Array], Array]
-    """Answers the column in our spelling, with NULL for each value that is not in this one."""
+    """Returns the column in our spelling, with NULL for each value that is not in this one."""
     assumes: tuple[str, Any] | None = None
     """The setting of the layout that it goes with, and that setting's value."""
     needs: str = ""
     """Characters of which one must occur in a column, before it is taken to be spelled so."""
+
+
+AS_IT_STANDS = Spelling(Kind.TEXT, lambda column: column)
+
+
+def cleaned(column: Array) -> Array:
+    """Blanks around a number or date mean nothing, and "" is no value of theirs."""
+    if not (trimmed := pc.ascii_trim_whitespace(column)).equals(column):
+        column = trimmed
+    if pc.min(pc.binary_length(column)).as_py() == 0:
+        return pc.if_else(pc.equal(column, ""), NOTHING, column)
+    return column
+
+
+def narrowed(wide: Spelling) -> Spelling:
+    """Return the spelling that takes 1.0 for an integer, or midnight for a date."""
+    kind = NARROWER[wide.kind]
+    narrow, rest = (_integer, r"\.0+$") if kind is Kind.INTEGER else (_date, " 00:00:00$")
+    return Spelling(kind, lambda c: narrow(pc.replace_substring_regex(wide.read(c), rest, "")))
+
+
+def amounts(mark: str, column: Array) -> Array:
+    """Return each number in a column as a float, which is exact enough to recognise a sum."""
+    plain = pc.replace_substring(_only(column, rf"-?\d+(?:[{mark}]\d+)?"), mark, ".")
+    rest = _each(partial(amount, mark))(pc.if_else(plain.is_null(), column, NOTHING))
+    return pc.coalesce(plain, rest).cast(pa.float64())
 
 
 def _only(column: Array, pattern: str) -> Array:
@@ -45,7 +81,7 @@ def _only(column: Array, pattern: str) -> Array:
 
 
 def _each(parse: Callable[[str], Any]) -> Callable[[Array], Array]:
-    """Reads with a Python function, which raises ValueError or answers None for a misfit."""
+    """Reads with a Python function, which raises ValueError or returns None for a misfit."""
 
     def attempt(text: str) -> Any:
         with suppress(ValueError, ArithmeticError):
@@ -60,15 +96,17 @@ def _each(parse: Callable[[str], Any]) -> Callable[[Array], Array]:
 
 
 def _castable(column: Array, type: Any) -> Array:
-    """The column without the values that are out of the type's range, like 30 February."""
-    try:
-        column.cast(type)
-    except pa.ArrowInvalid:
-        if len(column) == 1:
-            return strings([None])
-        halves = column[: len(column) // 2], column[len(column) // 2 :]
-        return pa.concat_arrays([_castable(half, type) for half in halves])
-    return column
+    """Return the column without the values that are out of the type's range, like 30 February."""
+
+    def attempt(part: Array) -> Exception | None:
+        try:
+            part.cast(type)
+        except pa.ArrowInvalid as error:
+            return error
+
+    if not (odd := [value.as_py() for value, _ in failures(column, attempt)]):
+        return column
+    return pc.if_else(pc.is_in(column, value_set=strings(odd)), NOTHING, column)
 
 
 # Spellings that are ours already, or nearly. Arrow alone reads them.
@@ -100,13 +138,16 @@ def _trimmed(column: Array) -> Array:
 
 
 def _iso(pattern: str, type: Any, shortest: int, column: Array) -> Array:
-    """The dates or timestamps that match a pattern, and are in the calendar."""
+    """Return the dates or timestamps that match a pattern, and are in the calendar."""
     with suppress(pa.ArrowInvalid):  # Beyond the pattern, Arrow takes short forms and the year 0.
         column.cast(type)
         short = some(pc.less(pc.binary_length(column), shortest))
         if not short and not some(pc.starts_with(column, "0000")):
             return column
     return _castable(_only(column, pattern), type)
+
+
+_date = partial(_iso, _DAY, pa.date32(), 10)
 
 
 def _timestamp(column: Array) -> Array:
@@ -132,7 +173,8 @@ def _number(mark: str, declared: bool, text: str) -> Decimal | None:
     groups = "'\u2019\xa0\u202f" + ("," if mark == "." else ".")
     if declared or mark in text:  # Or a telephone number would pass.
         groups += " "
-    sign, whole = ("[-+]?", r"\d*") if declared else ("-?", f"{_WHOLE}?")
+    signed = declared or 0 < len(text.partition(mark)[2]) <= 4  # Likewise.
+    sign, whole = "[-+]?" if signed else "-?", r"\d*" if declared else f"{_WHOLE}?"
     exponent = r"[eE][-+]?\d{1,3}" if declared or mark in text else r"[eE][-+]\d{1,3}"
     pattern = (
         rf"({sign})([1-9]\d{{0,2}}([{groups}])\d{{3}}(?:\3\d{{3}})*|{whole})"
@@ -144,8 +186,16 @@ def _number(mark: str, declared: bool, text: str) -> Decimal | None:
     return Decimal(f"{found[1]}{digits}.{found[4] or ''}{found[5] or ''}")
 
 
+_PRICE = re.compile(rf"^([-+(]?)(?:{CURRENCY})\s?|\s?(?:{CURRENCY})([-)]?)$")
+
+
+def amount(mark: str, text: str) -> Decimal | None:
+    """Read what is known to be a number. It may have leading zeros, or a currency."""
+    return _number(mark, True, _PRICE.sub(r"\1\2", text, count=1))
+
+
 def _whole_number(mark: str, text: str) -> int | None:
-    number = _number(mark, True, text)
+    number = amount(mark, text)
     fits = number is not None and number == int(number) and -(2**63) <= number < 2**63
     return int(number or 0) if fits else None
 
@@ -153,7 +203,7 @@ def _whole_number(mark: str, text: str) -> int | None:
 def _float(mark: str, text: str) -> float | None:
     if text.lower().lstrip("+-") in ("nan", "inf", "infinity"):
         return float(text)
-    number = _number(mark, True, text)
+    number = amount(mark, text)
     return None if number is None or abs(float(number)) == float("inf") else float(number)
 
 
@@ -205,10 +255,7 @@ def _document(text: str) -> str:
 
 
 def spellings(layout: Layout, declared: Kind | None = None) -> list[Spelling]:
-    """The spellings to try, in order: those that are safe to infer, or all of a declared kind.
-
-    The same question gets the same objects, so that two readings can be compared.
-    """
+    """Return the spellings to try, in order: those safe to infer, or all of a declared kind."""
     return [
         spelling
         for spelling in _all(declared, layout.date_format, layout.decimal)
@@ -239,7 +286,7 @@ def _all(declared: Kind | None, date_format: str | None, decimal: str | None) ->
             lambda column: pc.replace_substring(_only(column, rf"-?{_WHOLE}(?:,\d+)?"), ",", "."),
             comma,
         ),
-        Spelling(Kind.DATE, partial(_iso, _DAY, pa.date32(), 10)),
+        Spelling(Kind.DATE, _date),
         Spelling(Kind.TIME, lambda column: _trimmed(_only(column, _TIME))),
         Spelling(Kind.TIMESTAMP, _timestamp),
         Spelling(Kind.INSTANT, _instant),
@@ -250,7 +297,7 @@ def _all(declared: Kind | None, date_format: str | None, decimal: str | None) ->
         mark = assumes[1]
         # 192.168.100.200 is no number, unless a decimal comma or the layout says so.
         needs = "," if mark == "," and not (declared or decimal) else ""
-        number = partial(_number, mark, declared is not None)
+        number = partial(amount, mark) if declared else partial(_number, mark, False)
         found.append(Spelling(Kind.DECIMAL, _each(number), assumes, needs))
         if declared:
             found.append(Spelling(Kind.INTEGER, _each(partial(_whole_number, mark)), assumes))

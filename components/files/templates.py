@@ -19,6 +19,11 @@ def dated(value: Any, day: date) -> Any:
     return value
 
 
+def has_date(value: Any) -> bool:
+    """Whether `dated` would fill anything in."""
+    return bool(_DATE.search(str(value)))
+
+
 def refuse_unknown(path: str) -> None:
     """Raise ValueError if a path has any other placeholder."""
     if unknown := re.search(r"\{[^{}]*\}", _DATE.sub("", path).replace(TABLE, "")):

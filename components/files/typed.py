@@ -1,4 +1,4 @@
-"""Makes a schema and pages of a spool, with the column types that are declared or found."""
+"""Makes a table of a spool, with the column types that are declared, found, or the target's."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,15 +7,16 @@ from functools import partial
 import pyarrow as pa
 
 from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema, Table
+from ...framework.columns import find_column
 from ...framework.errors import choices
 from ...framework.tables import ROWS
 from ..encodings import ARROW_TEXT, arrow_text
 from ..encodings.arrow_text import Array, matches, pc, some
 from ..encodings.copy_text import COPY_TEXT
-from ..prefetch import overlapped
-from .inference import cleaned, infer
+from .inference import Inference, Reading
 from .layout import Layout
-from .spellings import Spelling
+from .records import unfold
+from .spellings import cleaned
 from .spool import Spool
 
 
@@ -25,15 +26,13 @@ class _Field:
 
     source: str
     type: ColumnType
-    spelling: Spelling | None
-    respelled: bool
-    """Whether every value fits, so that the spool has the column in our spelling already."""
+    reading: Reading
 
-    def read(self, raw: Array) -> tuple[Array, Array | None]:
-        """The values in our spelling, and a mask of those that are not of the type, if any."""
-        if not self.spelling or self.respelled:
-            return raw, None
-        column = self.spelling.read(given := cleaned(raw))
+    def read(self, spooled: Array) -> tuple[Array, Array | None]:
+        """Return the values in our spelling, and a mask of those not of the type, if any."""
+        if self.reading.overlay is not None:
+            return spooled, None
+        column = self.reading.spelling.read(given := cleaned(spooled))
         if column.null_count == given.null_count:
             return column, None
         return pc.coalesce(column, given), pc.and_(column.is_null(), given.is_valid())
@@ -61,47 +60,30 @@ def table_of(spool: Spool, name: str, origin: str, layout: Layout, key: Sequence
     renamed = {_find(wanted, spool): wanted for wanted in (*spool.declared, *key)}
     declared = spool.types | {_find(n, spool): type for n, type in spool.declared.items()}
     keys = tuple(renamed[_find(column, spool)] for column in key)
+    inference = Inference(spool, layout, declared)
+    spool.run.plan(name).expected = spool.rows
+    _note(spool, name, spool.notes)
 
-    def read_as(types: Mapping[str, ColumnType], spool: Spool) -> Table:
-        fields = {renamed.get(one.source, one.source): one for one in _fields(spool, layout, types)}
-        columns = tuple(Column(column, one.type) for column, one in fields.items())
-        source = partial(_pages, spool, fields)
-        return Table(Schema(name, columns, keys), source, expected=spool.rows, origin=origin)
+    def field(source: str, target: ColumnType | None) -> _Field:
+        reading = inference.reading(source, target, is_key=renamed.get(source) in keys)
+        inferred = ColumnType(reading.spelling.kind, inferred_from=source)
+        return _Field(source, declared.get(source, inferred), reading)
 
-    table = read_as(declared, inferred := spool.snapshot())
-    part = spool.run.plan(name)
-    part.expected = spool.rows
-    for note in map(spool.run.secrets.hide, inferred.notes):
-        spool.run.log.warning("{}: {}", name, note)
-        part.notes.append(note)
-    return table.rereadable(lambda types: read_as({**types, **declared}, spool.snapshot()))
+    def read_as(types: Mapping[str, ColumnType]) -> Table:
+        unfold(spool, {*renamed, *types})
+        fields = {
+            renamed.get(source, source): field(source, types.get(source)) for source in spool.names
+        }
+        schema = Schema(name, tuple(Column(n, one.type) for n, one in fields.items()), keys)
+        source = partial(_pages, spool, name, spool.file or origin, fields)
+        return Table(schema, source, expected=spool.rows, origin=origin)
 
-
-def _fields(spool: Spool, layout: Layout, types: Mapping[str, ColumnType]) -> Iterator[_Field]:
-    readings = infer(spool, layout, {source: type.kind for source, type in types.items()})
-    for source in spool.names:
-        spelling, draft = None, None
-        if reading := readings.get(source):
-            spelling, draft = reading.spelling, reading.draft
-            spool.adopt(source, draft or {})
-        inferred = ColumnType(spelling.kind if spelling else Kind.TEXT, inferred_from=source)
-        yield _Field(source, types.get(source, inferred), spelling, draft is not None)
-
-
-def _pages(spool: Spool, fields: Mapping[str, _Field], pull: Pull) -> Iterator[Page]:
-    wanted = [fields[column] for column in pull.columns or fields]
-    encoding = next((e for e in pull.encodings if e in (ARROW_TEXT, COPY_TEXT)), ROWS)
-    make = partial(_page, fields=wanted, encoding=encoding)
-    in_threads = overlapped if encoding == COPY_TEXT else map
-    return in_threads(make, spool.pages([one.source for one in wanted]))
+    return read_as({}).rereadable(read_as)
 
 
 def _find(wanted: str, spool: Spool) -> str:
-    if wanted in spool.names:
-        return wanted
-    alike = [name for name in spool.names if name.casefold() == wanted.casefold()]
-    if len(alike) == 1:
-        return alike[0]
+    if found := find_column(wanted, spool.names):
+        return found
     if spool.kinds:  # JSON leaves a field out where it has no value, maybe for a whole day.
         spool.names[wanted] = None
         spool.notes.append(f"No record has a field {wanted}. {choices(wanted, spool.kinds)}")
@@ -109,8 +91,34 @@ def _find(wanted: str, spool: Spool) -> str:
     raise HeadraceError(f"There is no column {wanted}. {choices(wanted, spool.names)}")
 
 
-def _page(raw: list[Array], fields: list[_Field], encoding: str) -> Page:
-    columns, misfits = zip(*map(_Field.read, fields, raw), strict=True)
+def _note(spool: Spool, table: str, notes: Sequence[str]) -> None:
+    part = spool.run.plan(table)
+    for note in map(spool.run.secrets.hide, notes):
+        if note and note not in part.notes:
+            spool.run.log.warning("{}: {}", table, note)
+            part.notes.append(note)
+
+
+def _pages(
+    spool: Spool, table: str, where: str, fields: Mapping[str, _Field], pull: Pull
+) -> Iterator[Page]:
+    """Only now is it known which columns are wanted, and as what. So only now do we ask."""
+    wanted = [fields[column] for column in pull.columns or fields]
+    for one in wanted:
+        if one.reading.error:
+            raise HeadraceError(f"{where}: {one.reading.error}")
+    for reason in spool.bad_rows:
+        if not pull.reject:
+            raise HeadraceError(f"{where}: {reason}")
+        pull.reject(f"{where}: {reason}")
+    _note(spool, table, [one.reading.note for one in wanted])
+    encoding = next((e for e in pull.encodings if e in (ARROW_TEXT, COPY_TEXT)), ROWS)
+    for page in zip(*(spool.column(f.source, f.reading.overlay) for f in wanted), strict=True):
+        yield _page(page, wanted, encoding)
+
+
+def _page(spooled: Sequence[Array], fields: list[_Field], encoding: str) -> Page:
+    columns, misfits = zip(*map(_Field.read, fields, spooled), strict=True)
     # A bulk encoding vouches for its values, so the writer gets any doubtful ones in plain rows.
     if all(mask is None for mask in misfits) and not any(map(_Field.exceeds, fields, columns)):
         if encoding == ARROW_TEXT:

@@ -2,11 +2,13 @@
 
 from datetime import date
 
+from ...framework import checked
 from ...framework.retry import Retry, RetryState
 from ...framework.store import JobName, JobStore
-from .phrases import DEFAULT_DATE, DEFAULT_STATUS, expected_on
+from .phrases import DEFAULT_DATE, DEFAULT_STATUS, expected_on, fixed_date
 
 
+@checked
 class StoreRetry(Retry):
     """Takes the expected values from its settings, and keeps the actual ones in the store."""
 
@@ -32,6 +34,7 @@ class StoreRetry(Retry):
             expected_status=self._status,
             actual_last_date=actual.get("date"),
             actual_last_status=actual.get("status"),
+            run_date=fixed_date(self._phrase),
         )
 
     def record(self, done: RetryState, /) -> None:

@@ -8,11 +8,11 @@ from html import escape
 from pathlib import Path
 from xml.parsers import expat
 
-from ...framework import HeadraceError, RunContext
+from ...framework import HeadraceError, RunContext, checked
 from ...framework.errors import choices
 from ...framework.retry import Retry, RetryState
-from ..files.places.local import Local
-from .phrases import DEFAULT_DATE, DEFAULT_STATUS, expected_on
+from ..files.places.local import LocalFileSystem
+from .phrases import DEFAULT_DATE, DEFAULT_STATUS, expected_on, fixed_date
 
 _NAMES = "ExpectedDate", "ExpectedStatus", "ActualLastDate", "ActualLastStatus"
 _NEW = f"""<?xml version="1.0" encoding="utf-8"?>
@@ -23,6 +23,7 @@ _NEW = f"""<?xml version="1.0" encoding="utf-8"?>
 """.encode()
 
 
+@checked
 class XmlRetry(Retry):
     """Keeps all four values in an XML file, and changes no byte but the two actual ones."""
 
@@ -30,7 +31,7 @@ class XmlRetry(Retry):
         """
         path: The XML file. The first success creates it.
         """
-        self._path = Path(path)
+        self._path = path
 
     def state(self, day: date, /) -> RetryState:
         document = self._read()
@@ -49,13 +50,15 @@ class XmlRetry(Retry):
             expected_status=document.text("ExpectedStatus") or DEFAULT_STATUS,
             actual_last_date=actual,
             actual_last_status=document.text("ActualLastStatus") or None,
+            run_date=fixed_date(document.text("ExpectedDate")),
         )
 
     def record(self, done: RetryState, /) -> None:
         document = self._read().having("ActualLastDate", done.expected_date.isoformat())
         document = document.having("ActualLastStatus", done.expected_status)
+        target = self._path.resolve().as_posix()
         try:
-            with Local().publishing(self._path.resolve().as_posix(), RunContext()) as file:
+            with LocalFileSystem().publishing(target, RunContext()) as file:
                 file.write(document.data)
         except OSError as error:
             raise HeadraceError(f"{self._path} cannot be written: {error.strerror}.") from None

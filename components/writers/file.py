@@ -17,18 +17,20 @@ from ...framework import (
     RunContext,
     Table,
     Writer,
+    checked,
 )
 from ...framework.settings import Folder
 from ..encodings import ARROW_TEXT
 from ..encodings.copy_text import COPY_TEXT
 from ..files import formats
 from ..files.layout import DecimalMark, Encoding, Layout, Separator
-from ..files.places import Location, Login, Place
+from ..files.places import FileSystem, Location, Login
 from ..files.templates import TABLE
 
 _HERE = Folder(Path())
 
 
+@checked
 class FileWriter(Writer):
     """Writes each table to a file, which replaces any file of that name.
 
@@ -62,11 +64,11 @@ class FileWriter(Writer):
         marker: A file that must be in the root folder, to prove that a share is mounted.
         login: How to get into an SMB, SFTP or S3 server.
         """
-        self._location, self._marker = Location(str(path), folder, login), marker
-        self._format: formats.FormatName = format or formats.format_of(str(path))
+        self._location, self._marker = Location(path, folder, login), marker
+        self._format: formats.FormatName = format or formats.format_of(path)
         if self._format != "csv" and (encoding or separator or decimal):
             raise ValueError("encoding, separator and decimal apply to CSV only.")
-        usual = "\t" if str(path).lower().endswith(".tsv") else ";" if decimal == "," else ","
+        usual = "\t" if path.lower().endswith(".tsv") else ";" if decimal == "," else ","
         self._layout = Layout(
             encoding=encoding,
             separator=separator or usual,
@@ -76,25 +78,25 @@ class FileWriter(Writer):
         )
 
     def check(self) -> None:
-        with self._location.visit(self._marker):
+        with self._location.connect(self._marker):
             pass
 
     def request(self, delivery: Delivery, /) -> Counts:
         tables, run = delivery.tables, delivery.run
         paths = self._paths(tables, run)
         parts = [run.plan(table.name, table.expected) for table in tables]
-        with self._location.visit(self._marker) as place:
+        with self._location.connect(self._marker) as system:
             empty = []
             for table in tables:
                 with run.part(table.name):
-                    if not self._write_if_filled(place, paths[table.name], run, table):
+                    if not self._write_if_filled(system, paths[table.name], run, table):
                         empty.append(table)
             # Beside fresh files of other tables, an old one would pass for today's.
             for table in empty if any(part.counts.inserted for part in parts) else ():
                 with run.part(table.name):
                     if not table.schema.columns:
                         raise HeadraceError("Its source is empty, and names no columns for a file.")
-                    self._write(place, paths[table.name], table, iter(()), run)
+                    self._write(system, paths[table.name], table, iter(()), run)
         return sum((part.counts for part in parts), Counts())
 
     def _paths(self, tables: Sequence[Table], run: RunContext) -> dict[str, str]:
@@ -110,20 +112,22 @@ class FileWriter(Writer):
                 raise HeadraceError(f"{other} and {table.name} would share one file. {advice}.")
         return paths
 
-    def _write_if_filled(self, place: Place, path: str, run: RunContext, table: Table) -> bool:
+    def _write_if_filled(
+        self, system: FileSystem, path: str, run: RunContext, table: Table
+    ) -> bool:
         with closing(_pages(table, run.plan(table.name), run)) as pages:
             if first := next(pages, None):
-                self._write(place, path, table, chain([first], pages), run)
+                self._write(system, path, table, chain([first], pages), run)
         return bool(first)
 
     def _write(
-        self, place: Place, path: str, table: Table, pages: Iterator[Page], run: RunContext
+        self, system: FileSystem, path: str, table: Table, pages: Iterator[Page], run: RunContext
     ) -> None:
         part, where = run.plan(table.name), self._location.server + path
-        with place.explaining(where):
+        with system.explaining(where):
             if not run.options.dry_run:
-                place.make_folders(self._location.root, path)
-            with TemporaryFile() if run.options.dry_run else place.publishing(path, run) as file:
+                system.make_folders(self._location.root, path)
+            with TemporaryFile() if run.options.dry_run else system.publishing(path, run) as file:
                 notes = formats.load(self._format).write(
                     file, table.schema, pages, self._layout, run
                 )

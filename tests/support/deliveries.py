@@ -53,7 +53,7 @@ def serve():
     """Starts a service that gives these answers in turn, and then repeats the last.
 
     An answer is a body, (status, headers, body), None to drop the connection, or a function of
-    the request that answers one of those.
+    the request that returns one of those.
     """
     with ExitStack() as stack:
 
@@ -82,6 +82,10 @@ def new_run(clock):
         yield make
 
 
+def rows(table):
+    return [row for page in table.pages() for row in page.data]
+
+
 def raise_failures(run):
     if run.failed:
         raise HeadraceError(run.failed[0].error)
@@ -98,6 +102,7 @@ def read(new_run, tmp_path):
             source.write_bytes(content if isinstance(content, bytes) else content.encode())
         tables = FileReader(source, **settings).request(run := new_run())
         raise_failures(run)
+        list(tables[0].pages())  # Questions and notes come when the rows are pulled.
         read.notes = [note for part in run.parts.values() for note in part.notes]
         return tables[0]
 
@@ -106,7 +111,7 @@ def read(new_run, tmp_path):
 
 @pytest.fixture
 def write(new_run):
-    """Writes tables, and answers the run."""
+    """Writes tables, and returns the run."""
 
     def write(path, *tables, run=None, **settings):
         FileWriter(path, **settings).request(Delivery(tables, run := run or new_run()))

@@ -38,7 +38,7 @@ class Format(Protocol):
         layout: Layout,
         run: RunContext,
     ) -> list[str]:
-        """Write pages of texts, lines or plain rows, and answer notes for the run's record."""
+        """Write pages of texts, lines or plain rows, and return notes for the run's record."""
         ...
 
 

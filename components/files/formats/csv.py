@@ -4,26 +4,22 @@ import codecs
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import chain, islice
-from typing import IO, Any
-
-import pyarrow as pa
+from typing import IO
 
 from ....framework import HeadraceError, Kind, Page, RunContext, Schema
-from ....framework.tables import ROWS
 from ...encodings import arrow_text
 from ...encodings.arrow_text import Array, holds, pc, some, strings, where, wrap
-from ...encodings.copy_text import TEXTUAL
 from ...prefetch import overlapped
 from .. import grid
 from ..layout import Layout
 from ..spool import Spool
+from .csv_parser import CsvParser, in_whole_lines, usual_width
 
 _BLOCK = 1 << 20
-_MAX_ROW = 64 << 20
+_ESCAPED_QUOTE = "\uffff"
 _SEPARATORS = ",;\t|"
 _FORMULA = r"'*[=+\-@\t\r]"
 _NEGATIVE = r"'*-\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
@@ -45,16 +41,10 @@ def write(
     # The header shows a reader which character is the separator, unless there is one column.
     separators = separator + _SEPARATORS * (len(types) == 1)
 
-    def field(column: Array, kind: Kind, vouched: bool) -> Array:
-        column = _spelled(column, kind, layout)
-        # A true number or date needs no care, unless it is -infinity.
-        if vouched and kind not in TEXTUAL and not holds(column, f"{separators}i"):
-            return column
-        return _guarded(column, separators, layout.escape_formulas)
-
     def render(page: Page) -> memoryview:
         columns = zip(arrow_text.from_page(page, types), types, strict=True)
-        fields = [field(column, type.kind, page.encoding != ROWS) for column, type in columns]
+        spelled = (_spelled(column, type.kind, layout) for column, type in columns)
+        fields = [_guarded(column, separators, layout.escape_formulas) for column in spelled]
         return arrow_text.joined(fields, separator, "\r\n")
 
     try:
@@ -97,8 +87,15 @@ def _guarded(column: Array, separators: str, escape_formulas: bool) -> Array:
 
 def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
     blocks = arrow_text.in_utf8(file, layout.encoding, _BLOCK)
+    if layout.quotes == "backslash":
+        blocks = map(_without_backslashes, in_whole_lines(blocks))
     first = next(blocks, b"")
     start = first.decode(errors="ignore")
+    if "\0" in start[:4]:
+        raise HeadraceError(
+            "It does not begin like text. It may be packed, or in UTF-16 without a byte order "
+            'mark: then set encoding = "utf-16-le" or "utf-16-be".'
+        )
     hint = re.match(r'"?sep=(.)"?[\r\n]', start)
     quotes = layout.quotes is not False
     separator = layout.separator or (hint[1] if hint else _find_separator(start, layout))
@@ -110,7 +107,6 @@ def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
         return
     top, ends = cells[:header], [0, *(end for _, end in rows)]
     names = top[-1] if top else []
-    width = max(len(names), _usual_width(cells[max(header - 1, 0) :])[1])
     line = start[ends[header - 1] : ends[header]]
     padded = line.count(f"{separator} ") == line.count(separator) == len(names) - 1 > 0
     unsure = padded and not (layout.separator or layout.header_row or hint)
@@ -119,16 +115,27 @@ def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
             f"Row 1 may be a title, or the header of one column whose values have {separator!r} in "
             "them. Set header_row = 2, or a separator that does not occur."
         )
-    spool.continental = separator != ","
+    spool.continental, spool.detected["separator"] = separator != ",", separator
     body = chain([first[len(start[: ends[header]].encode()) :]], blocks)
     if layout.footer_rows:
         body = _without_last_lines(body, layout.footer_rows)
-        layout = layout.model_copy(update={"footer_rows": 0})
-    batches = _Parser(separator, layout.quotes, width, padded).batches(body, header)
-    if layout.escape_formulas:
-        batches = ([_unescaped(column) for column in batch] for batch in batches)
-        names[:] = _unescaped(strings(names)).to_pylist()
-    grid.fill(spool, top, batches, layout)
+
+    def unescaped(column: Array) -> Array:
+        if layout.quotes == "backslash":
+            column = pc.replace_substring(column, _ESCAPED_QUOTE, '"')
+        return _unescaped(column) if layout.escape_formulas else column
+
+    parser = CsvParser(separator, layout.quotes, padded, names, cells[header:])
+    batches = parser.batches(body, header)
+    names[:] = unescaped(strings(names)).to_pylist()
+    grid.fill(
+        spool, top, (replace(b, columns=list(map(unescaped, b.columns))) for b in batches), layout
+    )
+
+
+def _without_backslashes(text: bytes) -> bytes:
+    """An escaped quote goes through the parser as a character that no text has."""
+    return re.sub(rb'\\([\\"])', lambda m: m[1].replace(b'"', _ESCAPED_QUOTE.encode()), text)
 
 
 def _unescaped(column: Array) -> Array:
@@ -153,18 +160,12 @@ def _sample(text: str, separator: str, quotes: bool) -> list[tuple[list[str], in
     return rows
 
 
-def _usual_width(rows: Iterable[list[str]]) -> tuple[int, int]:
-    """How many rows have the most common number of fields, and that number."""
-    widths = Counter(len(row) for row in rows if any(map(str.strip, row)))
-    return max(((count, width) for width, count in widths.items()), default=(0, 1))
-
-
 def _find_separator(text: str, layout: Layout) -> str:
     """The one that gives the most rows the same number of fields."""
 
     def regularity(separator: str) -> int:
         sample = _sample(text, separator, layout.quotes is not False)
-        count, width = _usual_width(row for row, _ in sample)
+        count, width = usual_width(row for row, _ in sample)
         return count if width > 1 else 0
 
     scores = {separator: regularity(separator) for separator in _SEPARATORS}
@@ -187,128 +188,3 @@ def _without_last_lines(blocks: Iterable[bytes], count: int) -> Iterator[bytes]:
     while lines and count:
         count -= bool(lines.pop().strip(b" ,;|\t\r\n"))
     yield b"".join(lines)
-
-
-@dataclass(frozen=True)
-class _Parser:
-    """Parses the text below the header, two blocks at a time."""
-
-    separator: str
-    quotes: bool | None
-    width: int
-    padded: bool
-    """Some programs put a blank after each separator."""
-
-    def batches(self, blocks: Iterable[bytes], row: int) -> Iterator[list[Array]]:
-        """`row` counts the rows above, for messages."""
-        unfinished = b""
-        for text, parsed in overlapped(lambda t: (t, self._parse(t)), _recut(blocks)):
-            if unfinished:  # The cut before this block was inside quotes.
-                parsed, unfinished = self._parse(text := unfinished + text), b""
-            if not parsed:
-                end = self._whole_rows(text)
-                parsed, unfinished = end and self._parse(text[:end]), text[end:]
-            if len(unfinished) > _MAX_ROW:
-                break
-            if parsed:
-                columns, ragged, doubtful = parsed
-                if doubtful:
-                    raise HeadraceError(
-                        f"A quote below row {row} may be part of its value. Set quotes = false if "
-                        "the file does not quote its fields, or else true."
-                    )
-                for odd in ragged:
-                    if odd.text.strip(f" \t\x1a{self.separator}"):
-                        raise HeadraceError(
-                            f"Row {row + odd.number - 1} should have {self.width} fields, and has "
-                            f"{odd.actual_columns}. Check its quotes and whether the file is "
-                            "complete, or set separator, header_row or footer_rows."
-                        )
-                row += len(columns[0]) + len(ragged)
-                yield columns
-        if unfinished:
-            raise HeadraceError(
-                f"A quote below row {row} is never closed. Close it, or set quotes = false."
-            )
-
-    def _whole_rows(self, text: bytes) -> int:
-        """The offset of the row in which a quote is still open."""
-        separator, start = re.escape(self.separator), " ?+" * self.padded
-        field = rf'{start}(?:"(?:[^"]++|"")*+"|(?!"))[^{separator}\r\n]*+'
-        rows = re.match(rf"(?:{field}(?:{separator}{field})*+[\r\n])*+".encode(), text)
-        return rows.end() if rows else 0
-
-    def _has_doubtful_quotes(self, text: bytes) -> bool:
-        """Some exports do not quote their fields, so a value may just start with a quote."""
-        if self.quotes is not None or b'"' not in text:
-            return False
-        separator = rf"\x{{{ord(self.separator):x}}}"
-        ends, inside = rf"{separator}\r\n", '(?:[^"]|"")*'
-
-        def is_regular(text: bytes, blanks: str) -> bool:
-            """Nothing follows a closing quote."""
-            field = f'(?:"{inside}"{blanks}|[^"{ends}][^{ends}]*|)[{ends}]'
-            return some(arrow_text.matches(pa.array([text], pa.binary()), f"(?:{field})*"))
-
-        if self.separator in "\t|":  # There, what looks like several rows most likely is.
-            inside = rf'(?:(?:[^"{separator}]|"")*|(?:[^"\r\n]|"")*)'
-        elif is_regular(_around_quotes(text), ""):
-            return False
-        return not is_regular(text, " *")
-
-    def _parse(self, text: bytes) -> tuple[list[Array], list[Any], bool] | None:
-        """The columns, the rows that do not fit them, and whether a quote is doubtful.
-
-        None, if the text ends inside quotes.
-        """
-        if self.padded:
-            field = rb'(^|%s) ?("(?:[^"]|"")*")?' % re.escape(self.separator).encode()
-            text = re.sub(field, rb"\1\2", text, flags=re.MULTILINE)
-        # Arrow lets an open quote swallow the rest. If this row comes out, none was open.
-        sentinel, ragged = f"{self.separator * self.width}end", []
-        columns = arrow_text.parse(
-            [text, sentinel.encode()],
-            self.width,
-            "",
-            delimiter=self.separator,
-            quote_char=self.quotes is not False and '"',
-            newlines_in_values=True,
-            invalid_row_handler=lambda row: ragged.append(row) or "skip",
-        )
-        if not ragged or ragged.pop().text != sentinel:
-            return None
-        return columns, ragged, self._has_doubtful_quotes(text)
-
-
-def _around_quotes(text: bytes) -> bytes:
-    """The quotes and the bytes beside them, which show where fields begin and end as well."""
-    data = pa.Array.from_buffers(pa.uint8(), len(text), [None, pa.py_buffer(text)])
-    quotes = pc.equal(data, pa.scalar(ord('"'), pa.uint8()))
-    kept = data[1:-1].filter(pc.or_(pc.or_(quotes[:-2], quotes[2:]), quotes[1:-1]))
-    return b"".join([text[:1], kept.buffers()[1][: len(kept)], text[-1:]])
-
-
-def _recut(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """The text in pieces that end with a line end."""
-    rest = b""
-    for block in blocks:
-        rest += block
-        if cut := _last_row_end(rest):
-            yield rest[:cut]
-            rest = rest[cut:]
-        elif len(rest) > _MAX_ROW:
-            raise HeadraceError("A row is over 64 MB.")
-    if rest:
-        yield rest if rest.endswith((b"\n", b"\r")) else rest + b"\n"
-
-
-def _last_row_end(text: bytes) -> int:
-    """Where the last whole row most likely ends: at a line end after a quote that closes."""
-    end = b"\n" if b"\n" in text else b"\r"
-    last = cut = text.rfind(end, 0, len(text) - (end == b"\r")) + 1
-    for _ in range(1000):
-        quote = text.rfind(b'"', 0, cut)
-        if quote < 0 or text[quote + 1] in f"{_SEPARATORS}\r\n".encode():
-            return cut or last
-        cut = text.rfind(end, 0, quote) + 1
-    return last

@@ -2,28 +2,28 @@
 
 import math
 import re
-import warnings
-from collections.abc import Container, Iterable, Iterator
-from contextlib import closing
-from datetime import date, datetime, time, timedelta
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, time
 from decimal import Decimal
-from functools import partial
-from itertools import chain, islice, zip_longest
+from itertools import islice
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from traceback import walk_tb
+from typing import IO, TYPE_CHECKING, Any
+from zipfile import ZipFile
 
 from ....framework import HeadraceError, Kind, Page, RunContext, Schema
-from ....framework.errors import choices, require
+from ....framework.errors import require
 from ....framework.tables import ROWS
 from ...encodings import arrow_text
-from ...encodings.arrow_text import Array, strings
 from .. import grid
 from ..layout import Layout
 from ..spool import Spool
 
+if TYPE_CHECKING:
+    from .workbook import Sheet
+
 MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_576, 16_384, 32_767
-_LITERALS = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].|[-() ]')
-"""What a number format shows besides the digits."""
 _FIRST_DAY = date(1900, 3, 1)  # Before it, spreadsheets disagree on the calendar.
 
 
@@ -34,7 +34,7 @@ class _Exact(float):
         return float.__repr__(self)
 
 
-class _Sheet:
+class _SheetWriter:
     def __init__(self, workbook: Any, schema: Schema, title: str) -> None:
         self._workbook, self._schema = workbook, schema
         self._sheet = workbook.add_worksheet(re.sub(r"[\[\]:*?/\\']", "_", title)[:31])
@@ -125,7 +125,7 @@ def write(
     folder = run.resources.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
     options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
     workbook = require("xlsxwriter", "xlsx").Workbook(file, options)
-    sheet = _Sheet(workbook, schema, layout.sheet or schema.name)
+    sheet = _SheetWriter(workbook, schema, layout.sheet or schema.name)
     for page in pages:
         columns = arrow_text.from_page(page, types)
         plain = page.encoding == ROWS
@@ -135,32 +135,31 @@ def write(
         spelled = zip(*(column.to_pylist() for column in columns), strict=True)
         for row in zip(values, spelled, strict=True):
             sheet.append(*row)
-    workbook.close()
+    _save(workbook)
     return [
         f"Column {name} has {count:,} values as text, since a cell would have changed them."
         for name, count in sheet.as_text.items()
     ]
 
 
-def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
-    load = partial(require("openpyxl", "xlsx").load_workbook, file, read_only=True)
-    warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it cannot save again.
+def _save(workbook: Any) -> None:
     try:
-        with closing(load(data_only=True)) as workbook:
-            cells = _Cells(sheet := _chosen(workbook.worksheets, layout), layout.decimal or ".")
-            top = list(islice(cells.rows(), grid.SAMPLE_ROWS))
-            if (header := grid.find_header(top, layout)) is None:
-                return
-            names = top[header - 1] if header else []
-            decimals, width = spool.declared_as(Kind.DECIMAL), max(map(len, top))
-            rounded = {n for n in range(width) if grid.name_at(n, names).casefold() in decimals}
-            rows = islice(cells.rows(rounded), header, None)
-            grid.fill(spool, top[:header], _batches(rows, len(names)), layout)
-            if not layout.decimal:
-                spool.pointed.update(grid.name_at(index, names) for index in cells.fractions)
-        if cells.blanks:
-            with closing(load()) as formulas:
-                cells.refuse_uncomputed(formulas[sheet.title], header, header + spool.rows)
+        workbook.close()
+    except require("xlsxwriter.exceptions", "xlsx").FileCreateError as error:
+        (cause,) = error.args
+        # XlsxWriter leaves its archive open, which would print a traceback when it is collected.
+        for frame, _ in walk_tb(cause.__traceback__):
+            if isinstance(archive := frame.f_locals.get("xlsx_file"), ZipFile):
+                with suppress(OSError):
+                    archive.close()
+        raise cause from None
+
+
+def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
+    from .workbook import Workbook
+
+    try:
+        _read_sheet(Workbook(file, spool.run).sheet(layout.sheet, layout.decimal), spool, layout)
     except (HeadraceError, OSError):
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise.
@@ -169,97 +168,18 @@ def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
         ) from None
 
 
-class _Cells:
-    """Reads a sheet's cells as text."""
-
-    def __init__(self, sheet: Any, mark: str) -> None:
-        self._sheet, self._mark = sheet, mark
-        self.fractions: set[int] = set()
-        """The columns that have a number with a point."""
-        self.blanks: set[tuple[int, int]] = set()
-        """The first cells that are stored without a value: they have a style, or a formula."""
-
-    def rows(self, rounded: Container[int] = ()) -> Iterator[list[str | None]]:
-        """The columns in `rounded` get the 15 digits that Excel shows: 3.3 for =1.1*3."""
-        self._sheet.reset_dimensions()  # Some programs state too few rows.
-        for row in self._sheet.iter_rows():
-            found = [_text(cell, index in rounded) for index, cell in enumerate(row)]
-            for index, (cell, text) in enumerate(zip(row, found, strict=True)):
-                if cell.data_type == "n" and text and "." in text:
-                    self.fractions.add(index)
-                    found[index] = text.replace(".", self._mark)
-                elif (
-                    cell.data_type == "n"
-                    and not text
-                    and hasattr(cell, "row")
-                    and len(self.blanks) < 100_000
-                ):
-                    self.blanks.add((cell.row, cell.column))
-            yield found
-
-    def refuse_uncomputed(self, formulas: Any, header: int, last: int) -> None:
-        """A workbook that a script wrote has its formulas, but not their results."""
-        formulas.reset_dimensions()
-        for cell in chain.from_iterable(formulas.iter_rows(min_row=header + 1, max_row=last)):
-            if cell.data_type == "f" and (cell.row, cell.column) in self.blanks:
-                raise HeadraceError(
-                    f"The formula in {cell.coordinate} has no saved result. Open the workbook in "
-                    "a spreadsheet program and save it."
-                )
-
-
-def _chosen(sheets: list[Any], layout: Layout) -> Any:
-    if layout.sheet:
-        for sheet in sheets:
-            if sheet.title.casefold() == layout.sheet.casefold():
-                return sheet
-        titles = [sheet.title for sheet in sheets]
-        raise HeadraceError(f"There is no sheet {layout.sheet}. {choices(layout.sheet, titles)}")
-    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-    used = [s for s in visible if any(v is not None for row in s.values for v in row)]
-    if len(used) > 1:
-        raise HeadraceError(
-            f"Several sheets have data. Set sheet. {choices('', (s.title for s in used))}"
-        )
-    return (used or sheets)[0]
-
-
-def _batches(rows: Iterable[list[str | None]], width: int) -> Iterator[list[Array]]:
-    batch, size = [], 0
-    for row in chain(rows, [None]):
-        if row is not None:
-            width = max(width, len(row))
-            batch.append(row)
-            size += 50 * len(row) + sum(map(len, filter(None, row)))
-        if batch and (row is None or size > 2 << 20):
-            columns = zip_longest(*batch, [None] * width)
-            yield [strings(column[:-1]) for column in columns]
-            batch, size = [], 0
-
-
-def _text(cell: Any, rounded: bool) -> str | None:
-    value = cell.value
-    if value is None or isinstance(value, str):
-        return value and re.sub(r"_x(00[01][0-9A-F]|005F)_", lambda m: chr(int(m[1], 16)), value)
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int | float):
-        noisy = rounded and value != int(value)
-        return _number(float(f"{value:.15g}") if noisy else value, cell.number_format or "")
-    if isinstance(value, timedelta):
-        return str(value)
-    if isinstance(value, datetime) and value.time() == time():
-        return str(value if "h" in cell.number_format.lower() else value.date())
-    return str(value)
-
-
-def _number(value: float, format: str) -> str:
-    """All digits that the cell holds, and the zeros that its format adds, as to a postcode."""
-    whole, _, places = f"{Decimal(repr(value)):f}".partition(".")
-    places = places.rstrip("0")
-    first, _, rest = format.partition(";")
-    if (limit := re.match(r"\[<=(\d+)\]", first)) and value > int(limit[1]):
-        first = rest.partition(";")[0]
-    if zeros := re.fullmatch(r"#*(0[0#]*)(?:\.(0+))?", _LITERALS.sub("", first)):
-        whole, places = whole.zfill(len(zeros[1])), places.ljust(len(zeros[2] or ""), "0")
-    return f"{whole}.{places}" if places else whole
+def _read_sheet(sheet: "Sheet", spool: Spool, layout: Layout) -> None:
+    top = list(islice(sheet.rows(), grid.SAMPLE_ROWS))
+    if (header := grid.find_header(top, layout)) is None:
+        return
+    names, decimals = top[header - 1] if header else [], spool.declared_as(Kind.DECIMAL)
+    columns = enumerate(grid.column_names(names, max(map(len, top))))
+    rounded = {column for column, name in columns if name.casefold() in decimals}
+    rows = sheet.body(header, layout.footer_rows or 0, rounded)
+    grid.fill(spool, top[:header], grid.batched(rows, len(names)), layout)
+    if sheet.fractions and not layout.decimal:
+        every = grid.column_names(names, max(sheet.fractions) + 1)
+        spool.pointed.update(every[column] for column in sheet.fractions)
+    if sheet.unmerged:
+        spool.notes.append(f"Rows that take a value from a merged cell above: {sheet.unmerged:,}.")
+    spool.detected["sheet"] = sheet.title

@@ -10,12 +10,12 @@ from urllib.parse import unquote, urlsplit
 
 from ....framework import HeadraceError
 from ..templates import TABLE, dated, refuse_unknown
-from .local import Local
-from .place import Login, Place
+from .filesystem import FileSystem, Login
+from .local import LocalFileSystem
 
-__all__ = ["Location", "Login", "Place"]
+__all__ = ["FileSystem", "Location", "Login"]
 
-_REMOTE = {"smb": "Smb", "sftp": "Sftp", "s3": "S3"}
+_REMOTE = {"smb": "SmbFileSystem", "sftp": "SftpFileSystem", "s3": "S3FileSystem"}
 
 
 class Location:
@@ -62,15 +62,15 @@ class Location:
         return self.root + dated(self.template.removeprefix(self.root), day).replace(TABLE, table)
 
     @contextmanager
-    def visit(self, marker: str | None = None) -> Iterator[Place]:
-        """Connect, and make sure of the root. A fault of the place becomes a `HeadraceError`."""
-        kind: type[Place] = Local
+    def connect(self, marker: str | None = None) -> Iterator[FileSystem]:
+        """Connect, and make sure of the root. Its library's errors become `HeadraceError`."""
+        kind: type[FileSystem] = LocalFileSystem
         if self._scheme:
             kind = getattr(import_module(f".{self._scheme}", __package__), _REMOTE[self._scheme])
         root = self.server + self.root
-        with kind.explaining(root), closing(kind(self._host, self._port, self._login)) as place:
-            if not place.has_folder(self.root):
+        with kind.explaining(root), closing(kind(self._host, self._port, self._login)) as system:
+            if not system.has_folder(self.root):
                 raise HeadraceError(f"There is no folder {root}. Mount the share, or create it.")
-            if marker and not place.exists(self.root + marker):
+            if marker and not system.exists(self.root + marker):
                 raise HeadraceError(f"{root} lacks the marker {marker}. Is the share mounted?")
-            yield place
+            yield system

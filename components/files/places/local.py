@@ -4,30 +4,42 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from threading import Event
+from stat import S_IWUSR
 from typing import IO
 
-from ...prefetch import in_background
-from .place import Folders
+from .filesystem import HierarchicalFileSystem
 
 _ACL = "system.posix_acl_access"
 
 
-class Local(Folders):
+class LocalFileSystem(HierarchicalFileSystem):
     def exists(self, path: str) -> bool:
         return Path(path).exists()
 
     def has_folder(self, path: str) -> bool:
         return Path(path).is_dir()
 
-    def names(self, folder: str) -> list[str]:
+    def listdir(self, folder: str) -> list[str]:
         return [entry.name for entry in Path(folder).iterdir()]
 
     def reading(self, path: str) -> IO[bytes]:
         return Path(path).open("rb")
+
+    def stat(self, path: str) -> tuple[int, float]:
+        return (found := Path(path).stat()).st_size, found.st_mtime
+
+    def writers(self, path: str) -> set[int]:
+        """Only Linux tells, and only of the processes that we may inspect."""
+        file, found = os.path.realpath(path), set()
+        for handles in Path("/proc").glob("[0-9]*/fd"):
+            with suppress(OSError):
+                for handle in handles.iterdir():
+                    with suppress(OSError):
+                        if str(handle.readlink()) == file and handle.lstat().st_mode & S_IWUSR:
+                            found.add(int(handles.parent.name))
+        return found
 
     @contextmanager
     def writing(self, path: str, like: str) -> Iterator[IO[bytes]]:
@@ -39,8 +51,7 @@ class Local(Folders):
             if sys.platform == "linux":
                 with suppress(OSError):  # Most files have none.
                     os.setxattr(path, _ACL, os.getxattr(like, _ACL))
-            with _syncing(file):
-                yield file
+            yield file
             file.flush()
             os.fsync(file.fileno())
 
@@ -52,21 +63,3 @@ class Local(Folders):
 
     def make_folder(self, path: str) -> None:
         Path(path).mkdir(exist_ok=True)
-
-
-@contextmanager
-def _syncing(file: IO[bytes]) -> Iterator[None]:
-    """Has the disk work while the file is being made, so that the last sync finds little to do."""
-    done = Event()
-
-    def sync() -> None:
-        while not done.wait(0.2):
-            os.fsync(file.fileno())
-
-    synced = in_background(sync)
-    try:
-        yield
-    finally:
-        done.set()
-        wait([synced])
-    synced.result()  # The system may report a failed write only once.

@@ -7,16 +7,16 @@ from typing import IO
 
 from ....framework import RunContext
 from ....framework.errors import require
-from .place import Login, Place, filled
+from .filesystem import FileSystem, Login, downloaded
 
 boto3 = require("boto3", "s3")
-errors = require("botocore.exceptions", "s3")
+botocore = require("botocore.exceptions", "s3")
 
 
-class S3(Place):
+class S3FileSystem(FileSystem):
     """An object appears only when its upload is complete, so nothing is renamed."""
 
-    faults = OSError, errors.BotoCoreError, errors.ClientError, boto3.exceptions.Boto3Error
+    errors = OSError, botocore.BotoCoreError, botocore.ClientError, boto3.exceptions.Boto3Error
 
     def __init__(self, host: str, port: int | None, login: Login) -> None:
         seconds = login.timeout.total_seconds()
@@ -40,7 +40,7 @@ class S3(Place):
     def exists(self, path: str) -> bool:
         try:
             self._client.head_object(Bucket=self._bucket, Key=path[1:])
-        except errors.ClientError as error:
+        except botocore.ClientError as error:
             if error.response["Error"]["Code"] != "404":
                 raise
             return False
@@ -50,13 +50,13 @@ class S3(Place):
         """Any prefix will do in a bucket that exists, even one that we may not list."""
         try:
             self._client.list_objects_v2(Bucket=self._bucket, Prefix=path[1:], MaxKeys=1)
-        except errors.ClientError as error:
+        except botocore.ClientError as error:
             if (code := error.response["Error"]["Code"]) not in ("NoSuchBucket", "AccessDenied"):
                 raise
             return code == "AccessDenied"
         return True
 
-    def names(self, folder: str) -> list[str]:
+    def listdir(self, folder: str) -> list[str]:
         listing = self._client.get_paginator("list_objects_v2")
         pages = listing.paginate(Bucket=self._bucket, Prefix=folder[1:], Delimiter="/")
         keys = [item["Key"] for page in pages for item in page.get("Contents", ())]
@@ -64,7 +64,9 @@ class S3(Place):
 
     def reading(self, path: str) -> IO[bytes]:
         download = self._client.download_fileobj
-        return filled(lambda file: download(self._bucket, path[1:], file, Config=self._transfer))
+        return downloaded(
+            lambda file: download(self._bucket, path[1:], file, Config=self._transfer)
+        )
 
     def make_folders(self, root: str, path: str) -> None:
         """A bucket has no folders."""

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from ....framework import HeadraceError
 from ....framework.errors import require
-from .place import Folders, Login, filled
+from .filesystem import HierarchicalFileSystem, Login, downloaded
 
 paramiko = require("paramiko", "sftp")
 
@@ -23,8 +23,8 @@ class _Refuse:
         )
 
 
-class Sftp(Folders):
-    faults = OSError, EOFError, paramiko.SSHException, paramiko.SFTPError
+class SftpFileSystem(HierarchicalFileSystem):
+    errors = OSError, EOFError, paramiko.SSHException, paramiko.SFTPError
 
     def __init__(self, host: str, port: int | None, login: Login) -> None:
         self._ssh = paramiko.SSHClient()
@@ -59,13 +59,17 @@ class Sftp(Folders):
             return bool(self._sftp.stat(path))
         return False
 
-    def names(self, folder: str) -> list[str]:
+    def listdir(self, folder: str) -> list[str]:
         return self._sftp.listdir(folder)
 
     def reading(self, path: str) -> IO[bytes]:
-        return filled(
+        return downloaded(
             lambda file: self._sftp.getfo(path, file, max_concurrent_prefetch_requests=64)
         )
+
+    def stat(self, path: str) -> tuple[int, float]:
+        found = self._sftp.stat(path)
+        return found.st_size or 0, found.st_mtime or 0
 
     @contextmanager
     def writing(self, path: str, like: str) -> Iterator[IO[bytes]]:

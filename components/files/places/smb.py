@@ -6,14 +6,14 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from ....framework.errors import require
-from .place import Folders, Login
+from .filesystem import HierarchicalFileSystem, Login
 
 smbclient = require("smbclient", "smb")
 
 
-class Smb(Folders):
+class SmbFileSystem(HierarchicalFileSystem):
     # smbprotocol reports a failed connection as a ValueError.
-    faults = OSError, ValueError, require("smbprotocol.exceptions", "smb").SMBException
+    errors = OSError, ValueError, require("smbprotocol.exceptions", "smb").SMBException
 
     def __init__(self, host: str, port: int | None, login: Login) -> None:
         self._host = host
@@ -32,7 +32,7 @@ class Smb(Folders):
             raise
 
     def close(self) -> None:
-        with suppress(*self.faults):
+        with suppress(*self.errors):
             smbclient.reset_connection_cache(connection_cache=self._options["connection_cache"])
 
     def _unc(self, path: str) -> str:
@@ -47,13 +47,17 @@ class Smb(Folders):
             return False
         return True
 
-    def names(self, folder: str) -> list[str]:
+    def listdir(self, folder: str) -> list[str]:
         return smbclient.listdir(self._unc(folder), **self._options)
 
     def reading(self, path: str) -> IO[bytes]:
         # Excel holds a workbook open for writing. Any other such file may be only half written.
         shared = "rwd" if path.lower().endswith(".xlsx") else "r"
         return smbclient.open_file(self._unc(path), "rb", share_access=shared, **self._options)
+
+    def stat(self, path: str) -> tuple[int, float]:
+        found = smbclient.stat(self._unc(path), **self._options)
+        return found.st_size, found.st_mtime
 
     @contextmanager
     def writing(self, path: str, like: str) -> Iterator[IO[bytes]]:

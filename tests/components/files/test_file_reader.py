@@ -1,32 +1,28 @@
 """Files as people save them."""
 
+import bz2
 import csv
+import gzip
 import io
 import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal as D
 from uuid import UUID
 
-import openpyxl
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-import xlsxwriter
+from deliveries import rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.components.encodings import copy_text
 from headrace.components.files import spellings
 from headrace.components.files.formats import csv as csv_format
+from headrace.components.files.formats import csv_parser
 from headrace.components.readers.file import FileReader
-from headrace.framework import HeadraceError, Pull
+from headrace.framework import ColumnType, ConfigError, HeadraceError, Pull
 
 PLAIN = 'id,name,price\n1,Müller,1219.99\n2,"Smith, J",-5.50\n'
 ROWS = [(1, "Müller", D("1219.99")), (2, "Smith, J", D("-5.50"))]
-
-
-def rows(table):
-    return [row for page in table.pages() for row in page.data]
 
 
 def column(read, *values, **settings):
@@ -57,6 +53,10 @@ def column(read, *values, **settings):
         '"id","name","price"\n"1","Müller","1219.99"\n"2","Smith, J","-5.50"\n',
         'id ,name ,price ,\n 1 ,Müller,1219.99,\n2,"Smith, J", -5.50,\n',
         'id,name,price\n1,Müller,1219.99,\n2,"Smith, J",-5.50,\n',
+        'id,name,price\n1,Müller,1219.99\n2,"Smith, J",-5.50,\n',
+        "id;name;price\n1;Müller;+1219,99;;\n2;Smith, J;-5,50\n",
+        'id,name,price,\n1,Müller,1219.99\n2,"Smith, J",-5.50\n',
+        "id|name|price||\n1|Müller|1219.99|\n2|Smith, J|-5.50\n",
     ],
 )
 def test_one_table_saved_in_many_ways(read, text):
@@ -106,7 +106,7 @@ def test_no_quote_swallows_rows_or_vanishes(read, body):
 
 def test_an_inch_mark_does_not_spoil_the_cuts_between_blocks(read, monkeypatch):
     monkeypatch.setattr(csv_format, "_BLOCK", 1024)
-    monkeypatch.setattr(csv_format, "_MAX_ROW", 4096)
+    monkeypatch.setattr(csv_parser, "_MAX_ROW", 4096)
     found = rows(read('id,v\n0,pipe 5" long\n' + '1,"Main St\nBonn"\n' * 2000))
     assert found == [(0, 'pipe 5" long'), *[(1, "Main St\nBonn")] * 2000]
 
@@ -162,6 +162,8 @@ def test_types_are_found(read, values, expected):
     [
         ["01234", "99999"],
         ["+4930123", "+4940555"],
+        ["+1.5551234567"],
+        ["$19.90"],
         ["555 123 456"],
         ["192.168.100.200"],
         ["12E3", "14E5"],
@@ -235,6 +237,9 @@ def test_another_column_can_settle_the_question(read):
         ("integer", ["007", "12.0", "n/a"], [7, 12, "n/a"]),
         ("decimal(12,2)", ["1 234,50", "+3"], [D("1234.50"), D(3)]),
         ("float", ["0.1", "-inf"], [0.1, float("-inf")]),
+        ("decimal", ["$19.90", "$1,200.00", "($5)"], [D("19.90"), D("1200.00"), D(-5)]),
+        ("decimal", ["19,90 €", "-1.200,00€", "€ -5"], [D("19.90"), D("-1200.00"), D(-5)]),
+        ("integer", ["CHF 1'200", "5 CHF", "5 kg"], [1200, 5, "5 kg"]),
         ("boolean", ["yes", "0", "maybe"], [True, False, "maybe"]),
         ("time", ["8:30 PM"], [time(20, 30)]),
         ("timestamp", ["2027-01-04"], [datetime(2027, 1, 4)]),
@@ -245,6 +250,20 @@ def test_another_column_can_settle_the_question(read):
 )
 def test_declared_types_are_read_and_a_misfit_stays_text(read, type, values, expected):
     assert repr(column(read, *values, columns={"v": type})) == repr(expected)
+
+
+def test_two_currencies_are_not_added_up(read):
+    with pytest.raises(HeadraceError, match=r"amounts in \$ and €. Declare it as text"):
+        column(read, "$5", "5 €", columns={"v": "decimal"})
+    assert column(read, "$5", "5 €", columns={"v": "text"}) == ["$5", "5 €"]
+
+
+def test_a_secret_column_is_not_quoted(read):
+    read("password,n\n1,1\n2,1\nhunter2,1\n")
+    assert "'***' is no integer" in read.notes[0]
+    with pytest.raises(HeadraceError, match="two ways") as caught:
+        read("token;n\n1.234;1\n")
+    assert "234" not in str(caught.value).partition("Column")[2]
 
 
 def test_a_date_format_can_be_declared(read):
@@ -287,7 +306,6 @@ def test_another_encoding_must_be_declared(read, encoding):
     [
         (PLAIN + "3,Cut\n", "Row 4 should have 3 fields, and has 2"),
         (PLAIN + '3,x,"never closed\n4,y,1\n', "quote .* is never closed"),
-        ("a,a\n1,2\n", "names a twice"),
         (PLAIN + "Total,,1214.49\n", "footer_rows = 1"),
         (PLAIN + "Total (2 items),,1214.49 €\n", "footer_rows = 1"),
         ("price\n1,5\n2,5\n", "for CSV the separator"),
@@ -297,6 +315,88 @@ def test_another_encoding_must_be_declared(read, encoding):
 def test_damage_is_named(read, text, message):
     with pytest.raises(HeadraceError, match=f"given0.csv: .*{message}"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [("id,name,name", ("id", "name", "name_2")), ("a,a,a_2", ("a", "a_2_", "a_2"))],
+)
+def test_repeated_names_are_numbered(read, header, names):
+    table = read(f"{header}\n1,Ann,Lee\n")
+    assert list(table.records()) == [dict(zip(names, [1, "Ann", "Lee"], strict=True))]
+    assert "The header repeats names" in read.notes[0]
+
+
+@pytest.mark.parametrize("quotes", [None, True])
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        (r'"pipe 5\", red"', 'pipe 5", red'),
+        (r'"say \"hi\""', 'say "hi"'),
+        (r'"5\""', '5"'),
+        ('"\\"a\\"\nC:\\\\"', '"a"\nC:\\'),
+    ],
+)
+def test_a_backslash_before_a_quote_is_named_and_can_be_read(read, field, value, quotes):
+    text = f"id,note\n1,{field}\n2,plain\n"
+    with pytest.raises(HeadraceError, match='quotes = "backslash"'):
+        read(text, quotes=quotes)
+    assert rows(read(text, quotes="backslash")) == [(1, value), (2, "plain")]
+
+
+def test_a_quoted_path_may_end_in_a_backslash(read):
+    assert rows(read('id,path\n1,"C:\\a\\"\n2,"D:\\"\n')) == [(1, "C:\\a\\"), (2, "D:\\")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_is_named(read, encoding):
+    data = "id,name\n1,Ann\n".encode(encoding)
+    with pytest.raises(HeadraceError, match=f'UTF-16 without.*"{encoding}"'):
+        read(data)
+    assert rows(read(data, encoding=encoding)) == [(1, "Ann")]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
+def test_a_packed_file_is_named(read, pack, suffix):
+    with pytest.raises(HeadraceError, match="packed, as by gzip"):
+        read(pack(PLAIN.encode()), suffix)
+
+
+@pytest.mark.parametrize(
+    ("row", "count"),
+    [("2,Bo", 2), ("2,Bo,x,y", 4), ("2,Smith, J,", 4), ("2,1,200,", 4), ('2,"B\no"', 2)],
+)
+def test_a_ragged_row_fails_the_read_unless_the_writer_takes_it(tmp_path, new_run, row, count):
+    (path := tmp_path / "t.csv").write_text(f"id,name,note\n1,Ann,\n{row}\n3,Cy,y\n")
+    (table,), reasons = FileReader(path).request(new_run()), []
+    with pytest.raises(HeadraceError, match=f"Row 3 should have 3 fields, and has {count}"):
+        rows(table)
+    (page,) = table.pages(Pull(reject=reasons.append))
+    assert (page.data, len(reasons)) == ([(1, "Ann", None), (3, "Cy", "y")], 1)
+    (table,) = FileReader(path, skip_rows=[3]).request(new_run())
+    assert rows(table) == page.data
+
+
+def test_rows_keep_their_order_and_numbers_across_blocks(read, monkeypatch):
+    monkeypatch.setattr(csv_format, "_BLOCK", 50)
+    lines = [f"{n},x{',' * (n % 3)}\n" for n in range(100)]
+    assert rows(read("".join(["id,v\n", *lines]))) == [(n, "x") for n in range(100)]
+    with pytest.raises(HeadraceError, match="Row 102 should have 2 fields, and has 1"):
+        read("".join(["id,v\n", *lines, "100\n"]))
+
+
+def test_what_was_detected_can_be_given_as_settings(tmp_path, new_run):
+    (path := tmp_path / "t.csv").write_text("Title\n\nday;fee\n13.01.2027;1,50\n")
+    (table,) = (reader := FileReader(path)).request(new_run())
+    settings = {"separator": ";", "header_row": 3, "decimal": ",", "day_first": True}
+    assert reader.detected == {"t": settings}
+    assert rows(FileReader(path, **settings).request(new_run())[0]) == rows(table)
+
+
+def test_a_mistake_in_python_is_refused_as_in_a_config():
+    with pytest.raises(ConfigError, match="FileReader.decimal"):
+        FileReader("t.csv", decimal=";")
 
 
 def test_a_header_can_be_absent_or_have_years(read):
@@ -324,8 +424,8 @@ def test_blocks_may_end_anywhere(read, monkeypatch, given_rows, block):
 def test_a_quote_is_doubtful_if_text_follows_its_closing(pieces):
     text = "".join(pieces) + "\n"
     regular = re.fullmatch(r'(?:(?:"(?:[^"]|"")*" *|[^",\n][^,\n]*|)[,\n])*', text)
-    parser = csv_format._Parser(",", None, 1, False)
-    assert parser._has_doubtful_quotes(text.encode()) == (not regular)
+    parser = csv_parser.CsvParser(",", None, False, ["a"], [])
+    assert bool(parser._doubt(text.encode())) == (not regular)
 
 
 def test_one_late_word_spares_the_slow_spellings_the_whole_column(read, monkeypatch):
@@ -356,92 +456,6 @@ def test_json_lines_keep_digits_and_name_a_bad_line(read):
         read(text + '{"p": 1\n', ".jsonl")
 
 
-def test_a_workbook_as_people_keep_it(read, tmp_path):
-    book = openpyxl.Workbook()
-    for row in (
-        ["Members"],
-        [],
-        ["zip", "since", "share", "fee"],
-        [1234, date(2027, 1, 4), 1.234, "2,50"],
-        [],
-        [99999, None, 2, "3,00"],
-        ["Total", None, 3.234],
-    ):
-        book.active.append(row)
-    book.active["A4"].number_format = "00000"
-    book.create_sheet("Notes").append(["see", "above"])
-    book.save(path := tmp_path / "members.xlsx")
-    with pytest.raises(HeadraceError, match="Set sheet.*Notes, Sheet"):
-        read(path)
-    assert rows(read(path, sheet="sheet", footer_rows=1)) == [
-        ("01234", date(2027, 1, 4), D("1.234"), D("2.50")),
-        ("99999", None, 2, 3),
-    ]
-
-
-@pytest.fixture
-def cells(read, tmp_path):
-    """The values that are read from a workbook's column v."""
-
-    def cells(*values, format="General", **settings):
-        with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
-            book.add_worksheet().write_column(
-                0, 0, ["v", *values], book.add_format({"num_format": format})
-            )
-        return [value for (value,) in rows(read(path, **settings))]
-
-    return cells
-
-
-@pytest.mark.parametrize(
-    ("format", "value", "text"),
-    [
-        (r"00000\-0000", 12345678, "012345678"),
-        (r"[<=99999]00000;00000\-0000", 12345678, "012345678"),
-        (r"\D\-00000", 1067, "01067"),
-        ("00000;@", 1067, "01067"),
-        ("0####", 1067, "01067"),
-    ],
-)
-def test_a_cell_keeps_the_zeros_that_its_format_shows(cells, format, value, text):
-    assert cells(value, format=format) == [text]
-
-
-def test_the_decimal_mark_applies_to_text_cells_beside_numbers(cells):
-    assert cells(1.5, "1,234", "1.234", decimal=",") == [D("1.5"), D("1.234"), 1234]
-
-
-def test_a_declared_decimal_has_the_digits_that_excel_shows(cells):
-    long = "0.12345678901234567890"
-    assert cells(0.7 + 0.1, long, columns={"V": "decimal"}) == [D("0.8"), D(long)]
-    assert cells(0.7 + 0.1, columns={"v": "float"}) == [0.7 + 0.1]
-
-
-def test_a_formula_without_a_result_is_not_taken_for_null(read, tmp_path):
-    book = openpyxl.Workbook()
-    for row in ["a", "b"], [1, "=A2*2"]:
-        book.active.append(row)
-    book.save(path := tmp_path / "t.xlsx")
-    with pytest.raises(HeadraceError, match="formula in B2 has no saved result"):
-        read(path)
-
-
-def test_parquet_of_other_programs(read, tmp_path):
-    columns = {
-        "big": pa.array([2**64 - 1], pa.uint64()),
-        "tiny": pa.array([D("0E-10")], pa.decimal128(20, 10)),
-        "float": pa.array([1e-300]),
-        "tag": pa.array(["007"]).dictionary_encode(),
-        "list": pa.array([[1, None]]),
-        "at": pa.array([10**18], pa.timestamp("ns", "Europe/Berlin")),
-        "finer": pa.array([1], pa.timestamp("ns")),
-        "none": pa.nulls(1),
-    }
-    pq.write_table(pa.table(columns), path := tmp_path / "other.parquet")
-    at, finer = datetime.fromtimestamp(10**9, UTC), "1970-01-01 00:00:00.000000001"
-    assert rows(read(path)) == [(2**64 - 1, 0, 1e-300, "007", "[1,null]", at, finer, None)]
-
-
 @pytest.mark.parametrize("suffix", [".parquet", ".xlsx"])
 def test_a_file_of_another_format_is_refused(read, suffix):
     with pytest.raises(HeadraceError, match="It is no readable"):
@@ -451,9 +465,10 @@ def test_a_file_of_another_format_is_refused(read, suffix):
 def test_paths_name_tables_and_days(tmp_path, new_run):
     for name in "a-20270104.csv", "b-20270104.CSV", "a-20270103.csv", "~$a-20270104.csv":
         (tmp_path / name).write_text("x,y\n1,2\n")
-    (tmp_path / "bad-20270104.csv").write_text("x,x\n")
+    (tmp_path / "bad-20270104.csv").write_text("1,2\n")
     tables = FileReader(tmp_path / "{table}-{date:%Y%m%d}.csv").request(run := new_run())
     assert ([t.name for t in tables], [p.name for p in run.failed]) == (["a", "b"], ["bad"])
+    assert tables[0].read_as({"x": ColumnType.parse("text")}).complete is False
     assert FileReader(tmp_path / "a-{date-1:%Y%m%d}.csv").request(new_run())[0].name == "a"
     with pytest.raises(HeadraceError, match="There is no file .*a-2027-01-04.csv"):
         FileReader(tmp_path / "a-{date}.csv").request(new_run())

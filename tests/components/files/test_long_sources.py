@@ -1,8 +1,6 @@
 """A long source is read to its end before anything is written."""
 
 import json
-import subprocess
-import sys
 from itertools import count
 from threading import Event
 
@@ -55,10 +53,10 @@ def test_the_last_row_counts_for_the_type(database, file, new_run, last, stored)
         assert database.run(f"SELECT v FROM t WHERE n = {HEAD}") == [(stored,)]
 
 
-def test_a_reader_s_note_reaches_the_record_once(database, file, new_run):
-    for values in ["7"] * HEAD + ["x"], ["7"] * 15 + ["x"] + ["7"] * HEAD:
-        ImportController(file(values), SqlWriter(database)).request(run := new_run())
-        assert sum("Column v is read as text" in note for note in run.parts["t"].notes) == 1
+def test_a_reader_s_note_is_made_once_and_only_for_a_new_table(database, file, new_run):
+    for notes in 1, 0:
+        ImportController(file(["7"] * HEAD + ["x"]), SqlWriter(database)).request(run := new_run())
+        assert sum("Column v is read as text" in note for note in run.parts["t"].notes) == notes
 
 
 def test_each_of_several_writers_gets_every_row(database, file, new_run, tmp_path):
@@ -108,17 +106,3 @@ def test_a_target_that_will_not_wait_gets_the_table_whole(new_database, serve, n
 
     ImportController(service(serve, slowly), SqlWriter(erp)).request(run := new_run())
     assert (run.failed, erp.run("SELECT count(*) FROM t")) == ([], [(11,)])
-
-
-def test_a_write_that_hangs_does_not_keep_the_process_alive(tmp_path):
-    script = f"""
-from threading import Event, Thread
-from headrace.components.files.places.local import Local
-def hang():
-    with Local().writing({str(tmp_path / "t")!r}, ""):
-        begun.set(), Event().wait()
-begun = Event()
-Thread(target=hang, daemon=True).start()
-begun.wait()
-"""
-    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0

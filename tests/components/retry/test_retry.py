@@ -166,6 +166,14 @@ def test_a_day_of_starts(serve, configure, clock, tmp_path, retry):
     assert start() == ("Complete", None, 6, 2)
 
 
+@pytest.mark.parametrize("retry", [XML, '{ type = "store", expected_date = 2026-12-01 }'])
+def test_a_fixed_date_is_the_day_that_is_delivered(serve, configure, path, retry):
+    path.write_text(document(ExpectedDate="2026-12-01"))
+    app = configure(job(serve([{"id": 1}]), retry))
+    assert [app.run("J").reason, app.run("J").reason] == [None, "already_done"]
+    assert [file.name for file in path.parent.glob("out*")] == ["out-2026-12-01.csv"]
+
+
 def test_a_run_across_midnight_or_an_edit_marks_what_it_set_out_to_do(
     serve, configure, clock, path
 ):
@@ -186,7 +194,7 @@ def test_a_run_across_midnight_or_an_edit_marks_what_it_set_out_to_do(
 
 def test_a_failed_part_leaves_the_day_open(configure, tmp_path, path):
     (tmp_path / "good.csv").write_text("a,b\n1,2\n")
-    (tmp_path / "bad.csv").write_text("a,a\n1,2\n")
+    (tmp_path / "bad.csv").write_text('a,b\n1,"2\n')
     run = configure(f"""
         [jobs.J]
         type = "import"

@@ -1,4 +1,4 @@
-"""What every kind of place does, and how a file is published whole or not at all."""
+"""What every file system does, and how a file is published whole or not at all."""
 
 import re
 from abc import ABC, abstractmethod
@@ -14,13 +14,14 @@ from zlib import crc32
 from pydantic import SecretStr
 
 from ....framework import Duration, HeadraceError, RunContext, Settings
+from ....framework.backoff import Backoff
 
-RENAME_ATTEMPTS = 8
-"""The waits between them double from 0.1 s, and come to about 13 s."""
+_RENAMING = Backoff(times=8, first=0.1)
+"""The waits come to about 13 s."""
 
 
 class Login(Settings):
-    """How to get into a remote place. A user and password can also stand in the URL."""
+    """How to get into a remote file system. A user and password can also stand in the URL."""
 
     user: str | None = None
     """For S3, the access key."""
@@ -35,7 +36,7 @@ class Login(Settings):
     region: str | None = None
     """Of the S3 bucket."""
     timeout: Duration = timedelta(seconds=60)
-    """For connecting, and in SFTP and S3 for each answer."""
+    """For connecting, and in SFTP and S3 for each response."""
 
     @property
     def secret(self) -> str | None:
@@ -49,11 +50,11 @@ class Login(Settings):
         return self.model_copy(update=given)
 
 
-class Place(ABC):
+class FileSystem(ABC):
     """A connection to where files live. Paths are absolute, with forward slashes."""
 
-    faults: tuple[type[Exception], ...] = (OSError,)
-    """What its library raises when the place is away or refuses."""
+    errors: tuple[type[Exception], ...] = (OSError,)
+    """What its library raises when the server is away or refuses."""
 
     def __init__(self, host: str = "", port: int | None = None, login: Login | None = None) -> None:  # noqa: B027
         """Connect."""
@@ -66,7 +67,7 @@ class Place(ABC):
     def explaining(cls, where: str) -> Iterator[None]:
         try:
             yield
-        except cls.faults as error:
+        except cls.errors as error:
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             raise HeadraceError(f"{where}: {cause.rstrip('.')}.") from None
 
@@ -77,12 +78,20 @@ class Place(ABC):
         return self.exists(path)
 
     @abstractmethod
-    def names(self, folder: str) -> list[str]:
-        """What the folder holds."""
+    def listdir(self, folder: str) -> list[str]:
+        """Return the names in a folder."""
 
     @abstractmethod
     def reading(self, path: str) -> IO[bytes]:
         """The file, open and seekable."""
+
+    def stat(self, path: str) -> tuple[int, float]:
+        """Return a file's size and the time of its last change, if it can be seen half written."""
+        return 0, 0.0
+
+    def writers(self, path: str) -> set[int]:
+        """Return the ids of the processes that are known to have the file open for writing."""
+        return set()
 
     @abstractmethod
     def make_folders(self, root: str, path: str) -> None:
@@ -95,8 +104,8 @@ class Place(ABC):
         ...
 
 
-class Folders(Place):
-    """A place with real folders, where a file is written under another name and then renamed."""
+class HierarchicalFileSystem(FileSystem):
+    """Has real folders. A file is written under another name, and then renamed."""
 
     @abstractmethod
     @contextmanager
@@ -129,35 +138,27 @@ class Folders(Place):
                 yield file
             self._rename(temporary, path, run)
         except BaseException:
-            with suppress(*self.faults):
+            with suppress(*self.errors):
                 self.remove(temporary)
             raise
-        with suppress(*self.faults):  # A killed run leaves its temporary file behind.
-            for stale in self.names(f"{folder}/"):
+        with suppress(*self.errors):  # A killed run leaves its temporary file behind.
+            for stale in self.listdir(f"{folder}/"):
                 if re.fullmatch(rf"{re.escape(stem)}\.[0-9a-f]{{8}}\.part", stale):
                     self.remove(f"{folder}/{stale}")
 
     def _rename(self, temporary: str, path: str, run: RunContext) -> None:
-        from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+        def rename() -> None:
+            run.fence()
+            self.replace(temporary, path)
 
-        attempts = Retrying(
-            retry=retry_if_exception_type(self.faults),
-            stop=stop_after_attempt(RENAME_ATTEMPTS),
-            wait=wait_exponential(0.1),
-            sleep=run.sleep,
-            reraise=True,
-        )
         try:
             with self.explaining(f"{path} cannot be replaced"):
-                for attempt in attempts:
-                    with attempt:
-                        run.fence()
-                        self.replace(temporary, path)
+                _RENAMING.call(rename, on=lambda error: isinstance(error, self.errors), run=run)
         except HeadraceError as error:
             raise HeadraceError(f"{error} Does a program have it open?") from None
 
 
-def filled(download: Callable[[IO[bytes]], object]) -> IO[bytes]:
+def downloaded(download: Callable[[IO[bytes]], object]) -> IO[bytes]:
     """A temporary file with what `download` writes to it."""
     with ExitStack() as stack:
         download(file := stack.enter_context(TemporaryFile()))

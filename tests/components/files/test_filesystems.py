@@ -1,4 +1,4 @@
-"""Remote places, each against a real server on loopback."""
+"""Remote file systems, each against a real server on loopback."""
 
 import getpass
 import socket
@@ -118,7 +118,7 @@ def s3(tmp_path_factory):
 
 
 @pytest.fixture(params=["samba", "openssh", "s3"])
-def place(request):
+def remote(request):
     """An empty folder: its URL, the login, and `files()`, which looks at the server's side."""
     server, name = request.getfixturevalue(request.param), f"Büro {next(numbers)}"
     if request.param != "s3":
@@ -136,28 +136,28 @@ def place(request):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])
-def test_files_are_written_replaced_and_found(place, write, read, suffix):
-    path = f"{place.url}/{{date:%Y}}/{{table}}.{suffix}"
+def test_files_are_written_replaced_and_found(remote, write, read, suffix):
+    path = f"{remote.url}/{{date:%Y}}/{{table}}.{suffix}"
     for table in TABLE, NEWER:
-        write(path, table, login=place.login)
-        assert place.files() == [f"2027/prices.{suffix}"]
-        assert list(read(path, login=place.login).records()) == list(table.records())
+        write(path, table, login=remote.login)
+        assert remote.files() == [f"2027/prices.{suffix}"]
+        assert list(read(path, login=remote.login).records()) == list(table.records())
 
 
-def test_an_unfinished_file_never_appears(place, write, read, new_run):
-    write(path := f"{place.url}/t.csv", TABLE, login=place.login)
+def test_an_unfinished_file_never_appears(remote, write, read, new_run):
+    write(path := f"{remote.url}/t.csv", TABLE, login=remote.login)
     with pytest.raises(Cancelled):
-        write(path, NEWER, login=place.login, run=new_run(holds_lease=lambda: False))
-    assert (place.files(), read(path, login=place.login).expected) == (["t.csv"], 3000)
+        write(path, NEWER, login=remote.login, run=new_run(holds_lease=lambda: False))
+    assert (remote.files(), read(path, login=remote.login).expected) == (["t.csv"], 3000)
 
 
-def test_root_and_marker_must_exist(place, write):
-    gone = "s3://absent" if place.url.startswith("s3") else f"{place.url}/absent"
+def test_root_and_marker_must_exist(remote, write):
+    gone = "s3://absent" if remote.url.startswith("s3") else f"{remote.url}/absent"
     with pytest.raises(HeadraceError, match="There is no folder"):
-        write(f"{gone}/t.csv", NEWER, login=place.login)
+        write(f"{gone}/t.csv", NEWER, login=remote.login)
     with pytest.raises(HeadraceError, match="lacks the marker"):
-        write(f"{place.url}/t.csv", NEWER, login=place.login, marker=".mounted")
-    assert place.files() == []
+        write(f"{remote.url}/t.csv", NEWER, login=remote.login, marker=".mounted")
+    assert remote.files() == []
 
 
 @pytest.mark.parametrize(
@@ -193,10 +193,10 @@ def test_a_compatible_server_gets_no_checksums_of_amazon(serve, write):
 
 
 def test_a_workbook_is_read_while_someone_has_it_open(samba, write, read):
-    from headrace.components.files.places.smb import Smb
+    from headrace.components.files.places.smb import SmbFileSystem
 
     write(path := f"{samba.url}/open.xlsx", NEWER, login=samba.login)
-    with closing(Smb("127.0.0.1", samba.port, samba.login)) as colleague:
+    with closing(SmbFileSystem("127.0.0.1", samba.port, samba.login)) as colleague:
         unc, options = colleague._unc("/finance/open.xlsx"), colleague._options
         with library("smbclient").open_file(unc, "r+b", share_access="r", **options):
             assert read(path, login=samba.login).expected == 1
