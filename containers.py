@@ -16,10 +16,10 @@ from .components.queues.threads import ThreadQueue
 from .components.store import SqlJobStore
 from .controllers.app import App
 from .controllers.running.fingerprints import fingerprints
+from .controllers.running.finishing import Finisher
 from .controllers.running.foreground import Foreground
 from .controllers.running.jobs import Jobs
 from .controllers.running.monitor import Monitor
-from .controllers.running.outcomes import Outcomes
 from .controllers.running.runner import Runner
 from .controllers.serving.checks import Checks
 from .controllers.serving.health import Health
@@ -90,6 +90,7 @@ class Container(DeclarativeContainer):
         jobs.provider,
         components.provider,
         clock,
+        secrets,
         fingerprints,
     )
 
@@ -97,9 +98,9 @@ class Container(DeclarativeContainer):
     store_database = Single(SqlDatabase, general.store, "store", folder)
     store = _closing(cleanup, SqlJobStore, store_database, clock)
     monitor = Single(Monitor, catalog, store, notifiers.provider, secrets)
-    outcomes = Single(Outcomes, catalog, store, clock, secrets, monitor)
-    runner = _closing(cleanup, Runner, catalog, store, clock, secrets, general.grace, outcomes)
-    foreground = Single(Foreground, runner, store, outcomes)
+    finisher = Single(Finisher, catalog, store, clock, secrets, monitor)
+    runner = _closing(cleanup, Runner, catalog, store, finisher, general.grace)
+    foreground = Single(Foreground, runner, store, finisher)
 
     # Several machines.
     routes = Single(Routes, catalog, store)
@@ -108,7 +109,7 @@ class Container(DeclarativeContainer):
 
     # What operators can do and see.
     operations = Single(
-        Operations, catalog, store, runner, outcomes, clock, secrets, general.max_queued
+        Operations, catalog, store, runner, finisher, clock, secrets, general.max_queued
     )
     overview = Single(Overview, catalog, store, clock, config.provided.scheduler, monitor)
     checks = Single(

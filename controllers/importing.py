@@ -15,7 +15,15 @@ from ..framework import (
     Writer,
     checked,
 )
-from ..framework.capabilities import ExpectsSchemas, can_dry_run, can_verify, find
+from ..framework.capabilities import (
+    ChecksTables,
+    ExpectsSchemas,
+    Lazy,
+    can_dry_run,
+    can_verify,
+    find,
+    find_all,
+)
 from ..framework.retry import Retry
 
 T = TypeVar("T")
@@ -67,11 +75,7 @@ class ImportController:
             run.date = state.run_date
             run.log.info("Running for {}, the date that Retry expects", run.date)
 
-        found = _returned(self._reader.request(run), Iterable, _READER)
-        tables = [_returned(table, Table, _READER) for table in found]
-        for transform in self._transforms:
-            tables = _transformed(tables, transform, run)
-        counts = _returned(self._writer.request(Delivery(tables, run)), Counts, _WRITER)
+        counts = _returned(self._writer.request(self._delivery(run)), Counts, _WRITER)
         if run.failed:
             return None
         if not (counts.read or counts.changed):
@@ -81,6 +85,23 @@ class ImportController:
             run.fence()
             self._retry.record(state)
         return None
+
+    def check(self, run: RunContext) -> None:
+        """Have the writers judge the tables, if they can be described without reading them."""
+        reader, writers = find(self._reader, Lazy), find_all(self._writer, ChecksTables)
+        if reader and reader.reads_lazily and writers:
+            delivery = self._delivery(run)
+            if run.failed:
+                raise HeadraceError(run.failed[0].error)
+            for writer in writers:
+                writer.check_tables(delivery)
+
+    def _delivery(self, run: RunContext) -> Delivery:
+        found = _returned(self._reader.request(run), Iterable, _READER)
+        tables = [_returned(table, Table, _READER) for table in found]
+        for transform in self._transforms:
+            tables = _transformed(tables, transform, run)
+        return Delivery(tables, run)
 
 
 def _transformed(tables: Sequence[Table], transform: Transform, run: RunContext) -> list[Table]:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from .context import RunContext
+from .roles import Delivery
 from .runs import Sample
 from .tables import Schema
 
@@ -57,6 +58,18 @@ class KeepsRejects(Protocol):
 class ExpectsSchemas(Protocol):
     def expect(self, schemas: Sequence[Schema], /) -> None:
         """A transform sees all tables first, and raises if it misses what it was set up for."""
+
+
+@runtime_checkable
+class Lazy(Protocol):
+    reads_lazily: bool
+    """A reader's `request` only describes its tables, so `check` may call it."""
+
+
+@runtime_checkable
+class ChecksTables(Protocol):
+    def check_tables(self, delivery: Delivery, /) -> None:
+        """Raise `HeadraceError` if a writer could not write these tables. It reads no rows."""
 
 
 @runtime_checkable

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence, Set
 from typing import Protocol, TypeVar
 
-TWork = TypeVar("TWork")
+TActive = TypeVar("TActive")
 
 
 class RunQueue(Protocol):
@@ -34,16 +34,16 @@ class Broker(RunQueue, Protocol):
         """Have `consume` ask again whether there is room."""
 
 
-class Performer(Protocol[TWork]):
+class RunSteps(Protocol[TActive]):
     """The runner, as a queue sees it. Each claimed run passes these steps, in this order."""
 
-    def exchange(self, ended: Sequence[TWork], lanes: Set[str]) -> dict[str, TWork]:
+    def finish_and_claim(self, ended: Sequence[TActive], lanes: Set[str]) -> dict[str, TActive]:
         """Store these outcomes and further attempts, and claim the next run in each free lane."""
         ...
 
-    def perform(self, work: TWork) -> bool:
-        """Do the run. Answers False if it was given up on, so that no outcome is left to store."""
+    def execute(self, active: TActive) -> bool:
+        """Do the run. Return False if it was given up on, so that no outcome is left to store."""
         ...
 
-    def follow_up(self, ended: Sequence[TWork]) -> None:
-        """Send the alerts, which may take a while."""
+    def release(self, active: TActive) -> None:
+        """Send the alerts of a finished run, which may take a while, and let go of it."""

@@ -1,11 +1,11 @@
-"""What the job store keeps: runs, each job's standing, and the processes at work.
+"""What the job store keeps: runs, each job's state, and the processes at work.
 
 Every change of status is a compare-and-set, so any number of processes can share one store.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from typing import Any, NewType, Protocol
 
 from .errors import HeadraceError
@@ -13,9 +13,6 @@ from .runs import LogLine, Moment, Reason, Record, Run, Status
 
 LEASE = 45.0
 """For how many seconds, by the store's clock, a claim or a process counts without renewal."""
-
-AHEAD = timedelta(milliseconds=25)
-"""A tick's run is stored and claimed up to this much early, so that its work can start on time."""
 
 JobName = NewType("JobName", str)
 """Asks for the name of the job that a component is built for."""
@@ -61,12 +58,12 @@ class Tick:
 
 
 @dataclass(frozen=True)
-class Ending:
-    outcome: Run
+class Outcome:
+    run: Run
     log: Sequence[LogLine] = ()
     """The lines that are not stored yet."""
-    again: Run | None = None
-    """The further attempt, to queue if the outcome is taken."""
+    next_attempt: Run | None = None
+    """To be queued if the outcome is taken."""
 
 
 class Lane(Record):
@@ -78,7 +75,7 @@ class Lane(Record):
     """The id of the run that any process may claim now."""
 
 
-class Standing(Record):
+class JobState(Record):
     """A job's timer and latest results, which outlive its history. Only routine runs count."""
 
     schedule: str | None = None
@@ -116,7 +113,7 @@ class Process(Record):
 
 
 class RunQueueing(Protocol):
-    """Moves runs from New to their end. One claimed `AHEAD` of its creation starts at that time."""
+    """Moves runs from New to their end."""
 
     def add(self, run: Run, owner: str | None = None, limit: int | None = None) -> Run:
         """Store a New run under a fresh id. With an `owner`, only that process can claim it.
@@ -129,8 +126,8 @@ class RunQueueing(Protocol):
     def claim(self, lane: str, owner: str, id: int) -> Run | None:
         """Start this run, if its lane is free and it is next."""
 
-    def exchange(
-        self, owner: str, ended: Sequence[Ending], lanes: Collection[str]
+    def finish_and_claim(
+        self, owner: str, outcomes: Sequence[Outcome], lanes: Collection[str]
     ) -> tuple[set[int], list[Run]]:
         """In one transaction: save outcomes, and start the next run in each free one of `lanes`.
 
@@ -143,7 +140,7 @@ class RunQueueing(Protocol):
     ) -> Reason | None:
         """Extend the lease and save the progress. Answers a reason if the run must stop."""
 
-    def verdict(self, id: int, owner: str) -> Reason | None:
+    def stop_reason(self, id: int, owner: str) -> Reason | None:
         """What `renew` would answer, without writing."""
 
     def fail(self, id: int, reason: Reason, error: str, *, if_expired: bool = False) -> Run | None:
@@ -174,7 +171,7 @@ class RunHistory(Protocol):
 
 
 class JobRecords(Protocol):
-    def standings(self, *only: str) -> dict[str, Standing]:
+    def states(self, *only: str) -> dict[str, JobState]:
         """Of all jobs that have one, or of these. The name "" stands for the scheduler."""
         ...
 
@@ -203,7 +200,7 @@ class JobRecords(Protocol):
         ...
 
 
-class Roster(Protocol):
+class ProcessList(Protocol):
     def announce(self, process: Process) -> None:
         """List a process for the length of a lease."""
 
@@ -225,7 +222,7 @@ class JobStore(Protocol):
     def jobs(self) -> JobRecords: ...
 
     @property
-    def processes(self) -> Roster: ...
+    def processes(self) -> ProcessList: ...
 
     def check(self) -> None:
         """Raise unless it can be written."""

@@ -1,1 +1,1 @@
-"""The service: its latency, its idle cost, its peers, and its behaviour under faults."""
+"""The service: its latency, its idle cost, and its behaviour under faults."""

@@ -5,7 +5,7 @@ from ..databases import SqlDatabase
 from .connections import Connections
 from .history import SqlRunHistory
 from .jobs import SqlJobRecords
-from .processes import SqlRoster
+from .processes import SqlProcessList
 from .runs import SqlRunQueueing
 
 
@@ -15,10 +15,10 @@ class SqlJobStore:
     def __init__(self, database: SqlDatabase, clock: Clock | None = None) -> None:
         self._connections = Connections(database)
         clock = clock or Clock()
-        self.runs = SqlRunQueueing(self._connections, clock)
         self.history = SqlRunHistory(self._connections)
         self.jobs = SqlJobRecords(self._connections, clock)
-        self.processes = SqlRoster(self._connections)
+        self.runs = SqlRunQueueing(self._connections, self.jobs, clock)
+        self.processes = SqlProcessList(self._connections)
 
     def check(self) -> None:
         self.processes.leave("")  # A write, though of nothing.

@@ -2,37 +2,31 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from threading import Lock
-from time import monotonic, sleep
 from typing import Any
 from zlib import crc32
 
 import sqlalchemy as sa
 from pydantic_core import from_json, to_json
 from sqlalchemy import event
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-from sqlalchemy.pool import PoolProxiedConnection
 
 from ...framework import ConfigError
+from ...framework.backoff import Backoff
 from ...framework.store import StoreUnavailable
 from ..databases import SqlDatabase
-from .cursor import Compiler, Cursor
 from .tables import VERSION, metadata, version
 
 _PATIENCE = 15
-"""Seconds until a store that does not answer counts as away: well within a lease."""
+"""Seconds until a store that does not respond counts as away: well within a lease."""
 _JSON: dict[str, Any] = {
     "json_serializer": lambda value: to_json(value).decode(),
     "json_deserializer": from_json,
 }
-
-
-class Conflict(Exception):
-    """A constraint refused a change."""
 
 
 class Connections:
@@ -41,83 +35,43 @@ class Connections:
         backend = database.url.get_backend_name()
         if backend not in ("sqlite", "postgresql"):
             raise ConfigError("headrace.store: give a sqlite:/// or postgresql:// URL.")
-        self.local = backend == "sqlite"
+        self._sqlite = backend == "sqlite"
         self.insert: Any = import_module(f"sqlalchemy.dialects.{backend}").insert
         """The dialect's INSERT, which has ON CONFLICT."""
-        self._engine = _open_sqlite(database) if self.local else _open_postgresql(database)
-        self._compiler = Compiler(self._engine.dialect)
-        self._driver = self._engine.dialect.loaded_dbapi
-        self._turn, self._writer = Lock(), None
+        self._engine = _open_sqlite(database) if self._sqlite else _open_postgresql(database)
         self._preparing, self._prepared = Lock(), False
 
-    def numbering(self, insert: Any) -> sa.Insert:
-        """An INSERT for `Cursor.insert`. SQLite is quicker without RETURNING."""
-        return insert if self.local else insert.returning(insert.table.c.id)
-
-    def reading(self) -> AbstractContextManager[Cursor]:
-        return self._visit(self._borrowed(), commit=False)
-
-    def writing(self) -> AbstractContextManager[Cursor]:
-        """A transaction that is on disk when the block ends."""
-        return self._visit(self._in_turn() if self.local else self._borrowed(), commit=True)
-
-    def close(self) -> None:
-        if self._turn.acquire(timeout=1):  # A write that hangs must not hold up the exit.
-            if self._writer:
-                self._writer.close()
-            self._writer = None
-            self._turn.release()
-        self._engine.dispose()
-
     @contextmanager
-    def _visit(self, connecting: AbstractContextManager[Any], commit: bool) -> Iterator[Cursor]:
+    def transaction(self) -> Iterator[sa.Connection]:
+        """What it writes is on disk when the block ends. Only a constraint raises as it is."""
         try:
             if not self._prepared:
                 self._prepare()
-            with connecting as connection:
-                yield Cursor(connection.cursor(), self._compiler)
-                if commit:
-                    connection.commit()
-        except self._driver.IntegrityError as error:
-            raise Conflict(self._database.dialect.message(error)) from error
-        except (self._driver.Error, DBAPIError, PoolTimeout) as error:
+            with self._engine.begin() as connection:
+                yield connection
+        except IntegrityError:
+            raise
+        except (DBAPIError, PoolTimeout) as error:
+            self._engine.dispose()  # After a failover, its connections lead to the wrong server.
             cause = self._database.dialect.message(error)
             raise StoreUnavailable(
                 f"The job store {self._database.address} cannot be used: {cause}. "
                 "Check headrace.store, and that its server or disk is there."
             ) from error
 
-    @contextmanager
-    def _borrowed(self) -> Iterator[PoolProxiedConnection]:
-        with closing(self._engine.raw_connection()) as connection:
-            try:
-                yield connection
-            except self._driver.Error:
-                connection.invalidate()
-                raise
+    def rows(self, query: sa.Executable) -> list[Any]:
+        """Return the result of one statement, which is a transaction of its own."""
+        with self.transaction() as connection:
+            result = connection.execute(query)
+            return list(result) if result.returns_rows else []
 
-    @contextmanager
-    def _in_turn(self) -> Iterator[PoolProxiedConnection]:
-        """SQLite's own wait for the write lock sleeps in steps; this one hands over at once.
-
-        Writes share one connection, as each of them empties the other connections' caches.
-        """
-        if not self._turn.acquire(timeout=_PATIENCE):
-            raise self._driver.OperationalError("database is locked")
-        try:
-            self._writer = self._writer or self._engine.raw_connection()
-            yield self._writer
-        except BaseException:
-            if self._writer:
-                self._writer.rollback()
-            raise
-        finally:
-            self._turn.release()
+    def close(self) -> None:
+        self._engine.dispose()
 
     def _prepare(self) -> None:
-        with self._preparing, self._engine.connect() as connection:
+        with self._preparing, self._engine.begin() as connection:
             if _version(connection) != VERSION:
-                if self.local:
+                if self._sqlite:
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 else:
                     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(crc32(b"store"))))
@@ -126,8 +80,7 @@ class Connections:
                     connection.execute(version.insert().values(version_num=VERSION))
                 elif found != VERSION:
                     _upgrade(connection, found)
-                connection.commit()
-            self._prepared = True
+        self._prepared = True
 
 
 def _version(connection: sa.Connection) -> str | None:
@@ -153,20 +106,15 @@ def _upgrade(connection: sa.Connection, found: str) -> None:
 def _open_sqlite(database: SqlDatabase) -> sa.Engine:
     # The driver begins a transaction at the first write, so reading takes no lock.
     arguments = {"isolation_level": "IMMEDIATE", "timeout": _PATIENCE}
-    engine = sa.create_engine(database.url, connect_args=arguments, **_JSON)
+    engine = sa.create_engine(database.url, connect_args=arguments, hide_parameters=True, **_JSON)
 
     @event.listens_for(engine, "connect")
     def _(driver: sqlite3.Connection, _: object) -> None:
         # Of two processes that switch a new file to WAL, one is refused without the usual wait.
-        deadline = monotonic() + _PATIENCE
-        while True:
-            try:
-                driver.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or monotonic() > deadline:
-                    raise
-                sleep(0.01)
+        Backoff(within=_PATIENCE, first=0.01, factor=1).call(
+            lambda: driver.execute("PRAGMA journal_mode = WAL"),
+            on=lambda error: "database is locked" in str(error),
+        )
         driver.execute("PRAGMA synchronous = FULL")
 
     return engine
@@ -175,13 +123,15 @@ def _open_sqlite(database: SqlDatabase) -> sa.Engine:
 def _open_postgresql(database: SqlDatabase) -> sa.Engine:
     query = {"tcp_user_timeout": str(_PATIENCE * 1000), "keepalives_idle": "5"}
     url = database.url.update_query_dict(query)
-    engine = database.dialect.open(url, pool_timeout=_PATIENCE, paramstyle="format", **_JSON)
+    engine = database.dialect.open(url, pool_timeout=_PATIENCE, **_JSON)
 
-    @event.listens_for(engine, "connect")
-    def _(driver: Any, _: object) -> None:
-        # Or a machine that vanished in a transaction would keep its locks for hours.
-        for limit in "idle_in_transaction_session_timeout", "lock_timeout":
-            driver.execute(f"SET {limit} = '{_PATIENCE}s'")
-        driver.commit()
+    @event.listens_for(engine, "begin")
+    def _(connection: sa.Connection) -> None:
+        # Or a machine that vanished in a transaction would keep its locks for hours. The limits
+        # are LOCAL because a pooler hands the connection to others after each transaction.
+        connection.exec_driver_sql(
+            f"SET LOCAL idle_in_transaction_session_timeout = '{_PATIENCE}s';"
+            f"SET LOCAL lock_timeout = '{_PATIENCE}s'"
+        )
 
     return engine

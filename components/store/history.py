@@ -8,9 +8,8 @@ from ...framework import Run, Status
 from ...framework.runs import LogLine
 from ...framework.store import Search
 from .connections import Connections
-from .tables import RUN, Among, columns, having, jobs, logs, runs, to_record, to_run
+from .tables import having, jobs, logs, runs, to_run
 
-_GET = sa.select(*RUN).where(runs.c.id == sa.bindparam("id"))
 _IDS = range(1, 2**63)
 
 
@@ -19,10 +18,8 @@ class SqlRunHistory:
         self._connections = connections
 
     def get(self, id: int) -> Run | None:
-        if id not in _IDS:
-            return None
-        with self._connections.reading() as cursor:
-            return next(map(to_run, cursor.execute(_GET, id=id)), None)
+        rows = self._connections.rows(runs.select().where(runs.c.id == id)) if id in _IDS else []
+        return next(map(to_run, rows), None)
 
     def search(self, search: Search) -> list[Run]:
         conditions = []
@@ -43,30 +40,26 @@ class SqlRunHistory:
         if search.until:
             last = nearest.where(at < _bounded(search.until)).order_by(at.desc(), runs.c.id.desc())
             conditions.append(runs.c.id <= last.scalar_subquery())
-        query = sa.select(*RUN).where(*conditions).order_by(runs.c.id.desc()).limit(search.limit)
-        with self._connections.reading() as cursor:
-            return list(map(to_run, cursor.execute(query)))
+        query = runs.select().where(*conditions).order_by(runs.c.id.desc())
+        query = query.limit(min(search.limit, 2**31 - 1))
+        return list(map(to_run, self._connections.rows(query)))
 
     def log(self, id: int, after: int = 0, limit: int | None = None) -> list[LogLine]:
-        later = logs.c.run == id, logs.c.number > min(after, 2**31 - 1)
-        query = sa.select(*columns(logs, LogLine)).where(*later).order_by(logs.c.number)
-        with self._connections.reading() as cursor:
-            return [to_record(LogLine, row) for row in cursor.execute(query.limit(limit))]
+        query = logs.select().where(logs.c.run == id, logs.c.number > min(after, 2**31 - 1))
+        rows = self._connections.rows(query.order_by(logs.c.number).limit(limit))
+        return [LogLine(**row._asdict()) for row in rows]
 
     def log_length(self, id: int) -> int:
         query = sa.select(sa.func.max(logs.c.number)).where(logs.c.run == id)
-        with self._connections.reading() as cursor:
-            return cursor.scalar(query) or 0
+        return self._connections.rows(query)[0][0] or 0
 
     def prune(self, before: datetime) -> int:
         latest = sa.select(jobs.c.last_run).where(jobs.c.last_run.is_not(None))
         old = runs.c.created_at < before, runs.c.finished_at < before, runs.c.id.not_in(latest)
-        with self._connections.reading() as cursor:
-            ids = [id for (id,) in cursor.execute(sa.select(runs.c.id).where(*old).limit(500))]
-        if ids:
-            with self._connections.writing() as cursor:
-                cursor.execute(logs.delete().where(Among(logs.c.run, "ids")), ids=ids)
-                cursor.execute(runs.delete().where(Among(runs.c.id, "ids")), ids=ids)
+        with self._connections.transaction() as connection:
+            if ids := connection.scalars(sa.select(runs.c.id).where(*old).limit(500)).all():
+                connection.execute(logs.delete().where(logs.c.run.in_(ids)))
+                connection.execute(runs.delete().where(runs.c.id.in_(ids)))
         return len(ids)
 
 

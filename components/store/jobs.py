@@ -7,134 +7,120 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ...framework import Clock, Run
-from ...framework.store import Day, Standing, Tick
+from ...framework import Clock, Reason, Run, Status
+from ...framework.store import Day, JobState, Tick
 from .connections import Connections
-from .cursor import Cursor
-from .tables import (
-    RUN,
-    SCHEDULED_AND_WAITING,
-    Among,
-    Instant,
-    days,
-    jobs,
-    memory,
-    runs,
-    to_row,
-    to_run,
-)
-
-_JOB = sa.bindparam("name", type_=sa.Text)
-_FIELDS = [name for name in Standing.model_fields if name != "last_run"]
-_STANDINGS = sa.select(jobs.c.job, jobs.c.last_run, *(jobs.c[name] for name in _FIELDS))
-_NAMED = Among(jobs.c.job, "names")
-_SOME_STANDINGS = _STANDINGS.where(_NAMED)
-_LAST_RUNS = sa.select(*RUN).where(Among(runs.c.id, "ids"))
-_DAYS = days.select().where(Among(days.c.job, "names"), days.c.day >= sa.bindparam("since"))
-_RECALL = sa.select(memory.c.value).where(memory.c.job == _JOB, memory.c.key == sa.bindparam("key"))
-_in_order = sa.select(jobs.c.job).where(_NAMED).order_by(jobs.c.job).with_for_update()
-_HOLD = (  # Changes nothing, but locks the timers on either database.
-    jobs.update()
-    .where(jobs.c.job.in_(_in_order.correlate(None)))
-    .values(paused=jobs.c.paused)
-    .returning(jobs.c.job, jobs.c.next_at, jobs.c.paused)
-)
-_ADVANCE = jobs.update().where(jobs.c.job == _JOB)
-_DUE = sa.bindparam("due", type_=Instant)
-_HASTEN = (  # A tick is stored ahead of its time, which must not hold back a run that is ready.
-    runs.update()
-    .where(runs.c.job == _JOB, SCHEDULED_AND_WAITING)
-    .values(not_before=sa.case((runs.c.not_before > _DUE, _DUE), else_=runs.c.not_before))
-)
+from .tables import SCHEDULED_AND_WAITING, days, jobs, memory, runs, to_row, to_run
 
 
 class SqlJobRecords:
     def __init__(self, connections: Connections, clock: Clock) -> None:
-        self._connections, self._clock = connections, clock
-        self._last_runs: dict[str, Run] = {}
-        """By job. A run that has ended never changes, so it is read once."""
-        self._add = connections.numbering(connections.insert(runs).on_conflict_do_nothing())
+        self._connections, self._insert, self._clock = connections, connections.insert, clock
 
-    def standings(self, *only: str) -> dict[str, Standing]:
-        known = {(run.job, run.id): run for run in list(self._last_runs.values())}
-        with self._connections.reading() as cursor:
-            rows = cursor.execute(_SOME_STANDINGS if only else _STANDINGS, names=only)
+    def states(self, *only: str) -> dict[str, JobState]:
+        query = jobs.select().where(jobs.c.job.in_(only)) if only else jobs.select()
+        with self._connections.transaction() as connection:
+            rows = connection.execute(query).all()
             # Not a join, for which PostgreSQL may walk through the whole history.
-            if ids := [id for name, id, *_ in rows if id and (name, id) not in known]:
-                for run in map(to_run, cursor.execute(_LAST_RUNS, ids=ids)):
-                    known[run.job, run.id] = self._last_runs[run.job] = run
+            latest = runs.select().where(runs.c.id.in_([row.last_run for row in rows]))
+            found = {row.id: to_run(row) for row in connection.execute(latest)}
         return {
-            name: Standing(last_run=known.get((name, id)), **dict(zip(_FIELDS, rest, strict=True)))
-            for name, id, *rest in rows
+            row.job: JobState.model_validate(row._asdict() | {"last_run": found.get(row.last_run)})
+            for row in rows
         }
 
     def days(self, names: Sequence[str], since: date) -> dict[tuple[str, date], Day]:
-        with self._connections.reading() as cursor:
-            rows = cursor.execute(_DAYS, names=names, since=since)
+        rows = self._connections.rows(
+            days.select().where(days.c.job.in_(names), days.c.day >= since)
+        )
         return {(job, day): Day(*counts) for job, day, *counts in rows}
 
     def arm(self, timers: Mapping[str, tuple[str, datetime] | None]) -> None:
-        insert = self._connections.insert(jobs)
-        statement = insert.on_conflict_do_update(
-            index_elements=[jobs.c.job],
+        insert = self._insert(jobs)
+        upsert = insert.on_conflict_do_update(
+            index_elements=jobs.primary_key,
             set_={"schedule": insert.excluded.schedule, "next_at": insert.excluded.next_at},
             where=jobs.c.schedule.is_distinct_from(insert.excluded.schedule),
         )
-        rows = [
-            {"job": job, "schedule": timer and timer[0], "next_at": timer and timer[1]}
-            for job, timer in sorted(timers.items())
-        ]
-        with self._connections.writing() as cursor:
-            cursor.execute_each(statement, rows)
+        with self._connections.transaction() as connection:
+            for job, timer in sorted(timers.items()):
+                schedule, first = timer or (None, None)
+                connection.execute(upsert, {"job": job, "schedule": schedule, "next_at": first})
 
     def tick(self, ticks: Sequence[Tick]) -> tuple[dict[str, datetime], list[tuple[str, int]]]:
-        queued = []
-        with self._connections.writing() as cursor:
-            timers = cursor.execute(_HOLD, names=["", *(tick.job for tick in ticks)])
-            due = {job: next_at for job, next_at, _ in timers if next_at}
-            paused = {job for job, _, held in timers if held}
-            won = [tick for tick in ticks if due.get(tick.job) == tick.due]
-            cursor.execute_each(_ADVANCE, [{"name": t.job, "next_at": t.following} for t in won])
-            for tick in won:
-                if tick.following < tick.due:
-                    self._forget_the_future(cursor, tick.job)
-                if tick.run and not paused & {"", tick.job}:
-                    row = to_row(tick.run)
-                    if id := cursor.insert(self._add, **row, tick=tick.due):
-                        queued.append((tick.run.lane, id))
-                    else:  # The waiting run stands for this tick: in its window, with no backoff.
-                        cursor.execute(_HASTEN, name=tick.job, due=tick.due, options=row["options"])
-        # Another process may have moved a timer on, or cleared it.
-        following = {tick.job: due.get(tick.job, tick.following) for tick in ticks}
-        following |= {tick.job: tick.following for tick in won}
+        named = sa.select(jobs.c.job).where(jobs.c.job.in_(["", *(tick.job for tick in ticks)]))
+        in_order = named.order_by(jobs.c.job).with_for_update().correlate(None)
+        # This changes nothing, but locks the timers on either database.
+        lock = jobs.update().where(jobs.c.job.in_(in_order)).values(paused=jobs.c.paused)
+        following, queued = {}, []
+        with self._connections.transaction() as connection:
+            timers = connection.execute(lock.returning(jobs)).all()
+            due = {timer.job: timer.next_at for timer in timers}
+            paused = {timer.job for timer in timers if timer.paused}
+            for tick in ticks:
+                if due.get(tick.job) != tick.due:  # Another process has moved it, or cleared it.
+                    following[tick.job] = due.get(tick.job) or tick.following
+                    continue
+                following[tick.job] = tick.following
+                self._advance(connection, tick)
+                run = None if paused & {"", tick.job} else tick.run
+                if run and (id := self._queue(connection, run, tick.due)):
+                    queued.append((run.lane, id))
         return following, queued
 
-    def _forget_the_future(self, cursor: Cursor, job: str) -> None:
-        """Or a tick that was spent under a wrong clock would make no run when it really comes."""
-        future = runs.c.created_at > self._clock.now().astimezone(UTC) + timedelta(days=1)
-        cursor.execute(runs.update().where(runs.c.job == job, future), tick=None)
-
     def pause(self, job: str, paused: bool) -> None:
-        insert = self._connections.insert(jobs).values(job=job, paused=paused)
-        with self._connections.writing() as cursor:
-            cursor.execute(
-                insert.on_conflict_do_update(index_elements=[jobs.c.job], set_={"paused": paused})
-            )
+        insert = self._insert(jobs).values(job=job, paused=paused)
+        self._connections.rows(
+            insert.on_conflict_do_update(index_elements=jobs.primary_key, set_={"paused": paused})
+        )
 
     def recall(self, job: str, key: str) -> Any:
-        with self._connections.reading() as cursor:
-            return json.loads(cursor.scalar(_RECALL, name=job, key=key) or "null")
+        rows = self._connections.rows(memory.select().filter_by(job=job, key=key))
+        return json.loads(rows[0].value) if rows else None
 
     def remember(self, job: str, key: str, value: Any) -> bool:
         text = json.dumps(value, sort_keys=True)
-        statement = (
-            self._connections.insert(memory)
-            .values(job=job, key=key, value=text)
-            .on_conflict_do_update(
-                index_elements=memory.primary_key,
-                set_={"value": text},
-                where=memory.c.value != text,
-            )
+        insert = self._insert(memory).values(job=job, key=key, value=text)
+        upsert = insert.on_conflict_do_update(
+            index_elements=memory.primary_key, set_={"value": text}, where=memory.c.value != text
         )
-        with self._connections.writing() as cursor:
-            return cursor.scalar(statement.returning(memory.c.key)) is not None
+        return bool(self._connections.rows(upsert.returning(memory.c.key)))
+
+    def count(self, connection: sa.Connection, run: Run) -> None:
+        """Add an ended run to its job's results, so that no overview has to search the history."""
+        if not (run.options.routine and run.started_at):
+            return
+        complete = run.status is Status.COMPLETE
+        worked = int(complete and not run.reason)
+        failed = int(not complete and run.reason is not Reason.CANCELLED)
+        state = {
+            "last_run": run.id,
+            "last_success_at": run.finished_at if complete else jobs.c.last_success_at,
+            "failures": 0 if complete else jobs.c.failures + failed,
+            "failures_since_work": 0 if worked else jobs.c.failures_since_work + failed,
+        }
+        connection.execute(self._insert(jobs).on_conflict_do_nothing(), {"job": run.job})
+        connection.execute(jobs.update().filter_by(job=run.job).values(state))
+
+        day = run.created_at.astimezone(self._clock.zone).date()
+        counts = {"worked": worked, "idle": complete - worked, "failed": failed}
+        sums = {name: days.c[name] + count for name, count in counts.items()}
+        insert = self._insert(days).values(job=run.job, day=day, **counts)
+        connection.execute(insert.on_conflict_do_update(index_elements=days.primary_key, set_=sums))
+
+    def _advance(self, connection: sa.Connection, tick: Tick) -> None:
+        connection.execute(jobs.update().filter_by(job=tick.job).values(next_at=tick.following))
+        if tick.following < tick.due:
+            # Or a tick that was spent under a wrong clock would make no run when it really comes.
+            future = runs.c.created_at > self._clock.now().astimezone(UTC) + timedelta(days=1)
+            connection.execute(runs.update().filter_by(job=tick.job).where(future), {"tick": None})
+
+    def _queue(self, connection: sa.Connection, run: Run, tick: datetime) -> int | None:
+        """Return the new run's id, or None if one that waits already stands for this tick."""
+        row = to_row(run)
+        insert = self._insert(runs).on_conflict_do_nothing().returning(runs.c.id)
+        if id := connection.scalar(insert, row | {"tick": tick}):
+            return id
+        waiting = runs.update().filter_by(job=run.job).where(SCHEDULED_AND_WAITING)
+        connection.execute(waiting.values(not_before=None, options=row["options"]))
+        return None

@@ -1,33 +1,26 @@
 """Which services and workers are alive."""
 
-import sqlalchemy as sa
-
 from ...framework.store import LEASE, Process
 from .connections import Connections
-from .tables import Now, columns, processes, to_record
+from .tables import Now, processes
 
 _ALIVE = processes.c.lease_until > Now()
-_LEAVE = processes.delete().where((processes.c.name == sa.bindparam("name")) | ~_ALIVE)
-_LIST = sa.select(*columns(processes, Process)).where(_ALIVE).order_by(processes.c.name)
 
 
-class SqlRoster:
+class SqlProcessList:
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
-        insert = connections.insert(processes).values(lease_until=Now() + LEASE)
-        self._announce = insert.on_conflict_do_update(
-            index_elements=[processes.c.name],
-            set_={"lease_until": insert.excluded.lease_until, "details": insert.excluded.details},
-        )
 
     def announce(self, process: Process) -> None:
-        with self._connections.writing() as cursor:
-            cursor.execute(self._announce, **vars(process))
+        renewed = {"lease_until": Now() + LEASE, "details": process.details}
+        insert = self._connections.insert(processes).values(vars(process) | renewed)
+        self._connections.rows(
+            insert.on_conflict_do_update(index_elements=processes.primary_key, set_=renewed)
+        )
 
     def leave(self, name: str) -> None:
-        with self._connections.writing() as cursor:
-            cursor.execute(_LEAVE, name=name)
+        self._connections.rows(processes.delete().where((processes.c.name == name) | ~_ALIVE))
 
     def alive(self) -> list[Process]:
-        with self._connections.reading() as cursor:
-            return [to_record(Process, row) for row in cursor.execute(_LIST)]
+        rows = self._connections.rows(processes.select().where(_ALIVE).order_by(processes.c.name))
+        return [Process(**row._asdict()) for row in rows]

@@ -1,172 +1,104 @@
 """A run's way from New to its end. The indexes in `tables` enforce what the statements intend."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.exc import IntegrityError
 
 from ...framework import Clock, Reason, Run, Status
 from ...framework.runs import LogLine
-from ...framework.store import AHEAD, LEASE, Ending, Lane, Lease, QueueFull
-from .connections import Conflict, Connections
-from .cursor import Cursor, Row
-from .tables import (
-    RUN,
-    SCHEDULED_AND_WAITING,
-    Among,
-    Instant,
-    Now,
-    having,
-    logs,
-    processes,
-    runs,
-    to_row,
-    to_run,
-)
-from .tally import Tally
+from ...framework.store import LEASE, Lane, Lease, Outcome, QueueFull
+from .connections import Connections
+from .jobs import SqlJobRecords
+from .tables import SCHEDULED_AND_WAITING, Now, having, logs, processes, runs, to_row, to_run
 
-_LANE, _OWNER = sa.bindparam("in_lane", type_=sa.Text), sa.bindparam("by", type_=sa.Text)
-_ID, _NOW = sa.bindparam("run", type_=runs.c.id.type), sa.bindparam("now", type_=Instant)
+Condition = sa.ColumnElement[bool]
+
 _NEW, _PROCESSING = having(Status.NEW), having(Status.PROCESSING)
-_OPEN = _NEW | _PROCESSING
-_OWNED = (runs.c.id == _ID) & (runs.c.owner == _OWNER)
-
-
-def _ready(table: sa.FromClause) -> sa.ColumnElement[bool]:
-    due = table.c.not_before.is_(None) | (table.c.not_before <= _NOW)
-    return having(Status.NEW, table) & due
-
-
+_OPEN, _UNOWNED = _NEW | _PROCESSING, runs.c.owner.is_(None)
+_PROGRESS = "percent_complete", "parts"
+_OUTCOME = "status", "reason", "error", "finished_at", *_PROGRESS
 _other = runs.alias("other")
-_busy = sa.exists().where(having(Status.PROCESSING, _other), _other.c.lane == runs.c.lane)
-_start = (
-    runs.update()
-    .where(_NEW, ~_busy)
-    .values(status=Status.PROCESSING, owner=_OWNER, lease_until=Now() + LEASE)
-    .returning(*RUN)
-)
-_first = sa.select(sa.func.min(_other.c.id)).where(_ready(_other))
-_firsts = _first.where(Among(_other.c.lane, "lanes")).group_by(_other.c.lane)
-_CLAIM_EACH = _start.where(runs.c.id.in_(_firsts), runs.c.owner.is_(None))
-# For one lane, the search can stop at the first run, however many wait behind it.
-_CLAIM_NEXT = _start.where(
-    runs.c.id == _first.where(_other.c.lane == _LANE).scalar_subquery(), runs.c.owner.is_(None)
-)
-# A process that waits for its own run passes those that no service is there to take.
-_served = sa.exists().where(processes.c.lease_until > Now(), processes.c.role == "serve")
-_ahead = _other.c.lane == _LANE, _other.c.owner.is_not(None) | runs.c.owner.is_(None) | _served
-_CLAIM_THIS = _start.where(
-    runs.c.id == _ID,
-    runs.c.id == _first.where(*_ahead).scalar_subquery(),
-    runs.c.owner.is_(None) | (runs.c.owner == _OWNER),
-)
-_STAMP = runs.update().where(runs.c.id == _ID)
-_WAITING = sa.select(sa.func.count()).select_from(runs).where(_NEW)
-_RENEW = runs.update().where(_OWNED, _OPEN).values(lease_until=Now() + LEASE).returning(runs.c.stop)
-_VERDICT = sa.select(runs.c.stop).where(_OWNED, _OPEN)
-_FINISH = runs.update().where(_OWNED, _PROCESSING)
-_FINISHED = sa.select(runs.c.id).where(_OWNED, runs.c.finished_at == sa.bindparam("at"))
-_RUNNING = sa.select(runs.c.lane, runs.c.id).where(_PROCESSING)
-_QUEUED = (
-    sa.select(
-        runs.c.lane,
-        sa.func.count(),
-        sa.func.min(runs.c.id).filter(_ready(runs)),
-        sa.func.min(runs.c.id).filter(_ready(runs), runs.c.owner.is_(None)),
-    )
-    .where(_NEW)
-    .group_by(runs.c.lane)
-)
-_LEASES = sa.union_all(
-    *(
-        sa.select(runs.c.id, runs.c.owner, runs.c.lease_until < Now()).where(
-            status, runs.c.owner.is_not(None)
-        )
-        for status in (_NEW, _PROCESSING)
-    )
-)
 
 
 class SqlRunQueueing:
-    def __init__(self, connections: Connections, clock: Clock) -> None:
-        self._connections, self._clock = connections, clock
-        insert = connections.insert(runs).returning(runs.c.id)
-        add = insert.on_conflict_do_update(
-            index_elements=[runs.c.job],
-            index_where=SCHEDULED_AND_WAITING,
-            set_={"attempt": insert.excluded.attempt},
-        )
-        self._add, self._reserve = add, add.values(lease_until=Now() + LEASE)
-        self._request = connections.numbering(connections.insert(runs))
-        self._append = connections.insert(logs).on_conflict_do_nothing()
-        self._tally = Tally(connections, clock)
-        self._gone = 0
-        """At least so many ids belong to no waiting run."""
+    def __init__(self, connections: Connections, jobs: SqlJobRecords, clock: Clock) -> None:
+        self._connections, self._jobs, self._clock = connections, jobs, clock
 
     def add(self, run: Run, owner: str | None = None, limit: int | None = None) -> Run:
-        with self._connections.writing() as cursor:
-            statement = self._reserve if owner else self._add if run.scheduled else self._request
-            id = cursor.insert(statement, **to_row(run), owner=owner) or 0
-            if limit and id - self._gone > limit:  # Only then is it worth counting.
-                self._gone = id - (waiting := cursor.scalar(_WAITING))
-                if waiting > limit:
-                    raise QueueFull(
-                        f"{limit:,} runs are waiting already. Try again later, cancel some, or "
-                        "raise headrace.max_queued."
-                    )
+        with self._connections.transaction() as connection:
+            id = self._add(connection, run, owner)
+            waiting = sa.select(sa.func.count()).select_from(runs).where(_NEW)
+            if limit and connection.execute(waiting).scalar_one() > limit:
+                raise QueueFull(
+                    f"{limit:,} runs are waiting already. Try again later, cancel some, or "
+                    "raise headrace.max_queued."
+                )
         return run.model_copy(update={"id": id})
 
     def claim(self, lane: str, owner: str, id: int) -> Run | None:
+        # A process that waits for its own run passes those that no service is there to take.
+        served = sa.exists().where(processes.c.lease_until > Now(), processes.c.role == "serve")
+        first = self._firsts([lane]).where(_other.c.owner.is_not(None) | _UNOWNED | served)
+        ours = (runs.c.id == id) & runs.c.id.in_(first) & (_UNOWNED | (runs.c.owner == owner))
         try:
-            with self._connections.writing() as cursor:
-                started = self._start(cursor, _CLAIM_THIS, in_lane=lane, run=id, by=owner)
-        except Conflict:  # Another process took the lane in the same instant.
+            with self._connections.transaction() as connection:
+                return next(iter(self._start(connection, owner, ours)), None)
+        except IntegrityError:  # Another process took the lane in the same instant.
             return None
-        return started[0] if started else None
 
-    def exchange(
-        self, owner: str, ended: Sequence[Ending], lanes: Collection[str]
+    def finish_and_claim(
+        self, owner: str, outcomes: Sequence[Outcome], lanes: Collection[str]
     ) -> tuple[set[int], list[Run]]:
+        in_order = sorted(outcomes, key=lambda each: each.run.job)  # Against deadlocks.
         try:
-            with self._connections.writing() as cursor:
-                saved = self._finish(cursor, owner, ended) if ended else set()
-                started = self._claim_next(cursor, owner, list(lanes)) if lanes else []
-        except Conflict:  # As in `claim`. The other lanes are offered again.
+            with self._connections.transaction() as connection:
+                saved = {each.run.id for each in in_order if self._finish(connection, owner, each)}
+                free = runs.c.id.in_(self._firsts(lanes)) & _UNOWNED
+                return saved, self._start(connection, owner, free) if lanes else []
+        except IntegrityError:  # As in `claim`. The other lanes are offered again.
             if not lanes:
                 raise
-            return self.exchange(owner, ended, ())
-        return saved, started
+            return self.finish_and_claim(owner, outcomes, ())
 
     def renew(
         self, id: int, owner: str, progress: Run | None = None, log: Sequence[LogLine] = ()
     ) -> Reason | None:
         changes = to_row(progress, _PROGRESS) if progress else {}
-        with self._connections.writing() as cursor:
-            rows = cursor.execute(_RENEW, run=id, by=owner, **changes)
-            self._log(cursor, {id: log})
-        return _verdict(rows)
+        renewal = runs.update().filter_by(id=id, owner=owner).where(_OPEN)
+        renewal = renewal.values(lease_until=Now() + LEASE, **changes).returning(runs.c.stop)
+        with self._connections.transaction() as connection:
+            rows = connection.execute(renewal).all()
+            self._log(connection, id, log)
+        return _stop_reason(rows)
 
-    def verdict(self, id: int, owner: str) -> Reason | None:
-        with self._connections.reading() as cursor:
-            return _verdict(cursor.execute(_VERDICT, run=id, by=owner))
+    def stop_reason(self, id: int, owner: str) -> Reason | None:
+        query = sa.select(runs.c.stop).filter_by(id=id, owner=owner).where(_OPEN)
+        return _stop_reason(self._connections.rows(query))
 
     def fail(self, id: int, reason: Reason, error: str, *, if_expired: bool = False) -> Run | None:
         condition = _OPEN & (runs.c.lease_until < Now()) if if_expired else _OPEN
-        with self._connections.writing() as cursor:
-            return self._end(cursor, id, condition, reason, error)
+        return self._fail(id, condition, reason, error)
 
     def cancel(self, id: int) -> Run | None:
-        with self._connections.writing() as cursor:
-            if run := self._end(cursor, id, _NEW, Reason.CANCELLED, "Cancelled while waiting."):
-                return run
-            cursor.execute(runs.update().where(runs.c.id == id, _PROCESSING), stop=Reason.CANCELLED)
+        if run := self._fail(id, _NEW, Reason.CANCELLED, "Cancelled while waiting."):
+            return run
+        running = runs.update().filter_by(id=id).where(_PROCESSING)
+        self._connections.rows(running.values(stop=Reason.CANCELLED))
         return None
 
     def lanes(self) -> list[Lane]:
-        with self._connections.reading() as cursor:
-            running = dict(cursor.execute(_RUNNING))
-            rows = cursor.execute(_QUEUED, now=self._clock.now())
+        lowest, ready = sa.func.min(runs.c.id), self._ready(runs)
+        busy = sa.select(runs.c.lane, runs.c.id).where(_PROCESSING)
+        queued = sa.select(
+            runs.c.lane, sa.func.count(), lowest.filter(ready), lowest.filter(ready, _UNOWNED)
+        )
+        with self._connections.transaction() as connection:
+            # In this order, or a run that starts in between would be in neither.
+            rows = connection.execute(queued.where(_NEW).group_by(runs.c.lane)).all()
+            running = {row.lane: row.id for row in connection.execute(busy)}
         waiting = {lane: count for lane, count, _, _ in rows}
         free = {lane: first for lane, _, first, unowned in rows if first == unowned}
         return [
@@ -180,57 +112,68 @@ class SqlRunQueueing:
         ]
 
     def leases(self) -> list[Lease]:
-        with self._connections.reading() as cursor:
-            return [Lease(id, owner, bool(over)) for id, owner, over in cursor.execute(_LEASES)]
+        owned = sa.select(runs.c.id, runs.c.owner, runs.c.lease_until < Now()).where(~_UNOWNED)
+        # Not an OR, so that each half is served by its partial index.
+        rows = self._connections.rows(sa.union_all(owned.where(_NEW), owned.where(_PROCESSING)))
+        return [Lease(id, owner, bool(expired)) for id, owner, expired in rows]
 
-    def _claim_next(self, cursor: Cursor, owner: str, lanes: list[str]) -> list[Run]:
-        if len(lanes) == 1:
-            return self._start(cursor, _CLAIM_NEXT, in_lane=lanes[0], by=owner)
-        return self._start(cursor, _CLAIM_EACH, lanes=lanes, by=owner)
+    def _add(self, connection: sa.Connection, run: Run, owner: str | None = None) -> int:
+        lease = {"owner": owner, "lease_until": Now() + LEASE} if owner else {}
+        upsert = self._connections.insert(runs).on_conflict_do_update(
+            index_elements=[runs.c.job],
+            index_where=SCHEDULED_AND_WAITING,
+            set_={"attempt": run.attempt},
+        )
+        return connection.scalar(upsert.values(to_row(run) | lease).returning(runs.c.id))
 
-    def _start(self, cursor: Cursor, claim: sa.Update, **values: Any) -> list[Run]:
-        started = list(map(to_run, cursor.execute(claim, **values, now=self._clock.now())))
+    def _ready(self, table: sa.FromClause) -> Condition:
+        due = table.c.not_before.is_(None) | (table.c.not_before <= self._clock.now())
+        return having(Status.NEW, table) & due
+
+    def _firsts(self, lanes: Collection[str]) -> sa.Select[int]:
+        """The id of the first run that is ready, in each of these lanes."""
+        ready = sa.select(sa.func.min(_other.c.id)).where(self._ready(_other))
+        return ready.where(_other.c.lane.in_(lanes)).group_by(_other.c.lane)
+
+    def _start(self, connection: sa.Connection, owner: str, chosen: Condition) -> list[Run]:
+        busy = sa.exists().where(having(Status.PROCESSING, _other), _other.c.lane == runs.c.lane)
+        claim = runs.update().where(chosen, _NEW, ~busy).returning(runs.c.id)
+        claim = claim.values(status=Status.PROCESSING, owner=owner, lease_until=Now() + LEASE)
+        if not (ids := connection.scalars(claim).all()):
+            return []
         # Only now, as the run before it in its lane may have ended during the claim.
         now = self._clock.now().astimezone(UTC)
-        for run in started:
-            run.started_at = run.created_at if now < run.created_at <= now + AHEAD else now
-        cursor.execute_each(_STAMP, [{"run": r.id, "started_at": r.started_at} for r in started])
-        return sorted(started, key=lambda run: run.id)
+        stamp = runs.update().where(runs.c.id.in_(ids)).values(started_at=now).returning(runs)
+        return sorted(map(to_run, connection.execute(stamp)), key=lambda run: run.id)
 
-    def _end(
-        self, cursor: Cursor, id: int, condition: Any, reason: Reason, error: str
-    ) -> Run | None:
-        statement = runs.update().where(runs.c.id == id, condition).returning(*RUN)
+    def _finish(self, connection: sa.Connection, owner: str, outcome: Outcome) -> bool:
+        """Return whether the run was still this owner's."""
+        run = outcome.run
+        owned = (runs.c.id == run.id) & (runs.c.owner == owner)
+        self._log(connection, run.id, outcome.log)
+        finish = runs.update().where(owned, _PROCESSING).values(to_row(run, _OUTCOME))
+        if not connection.execute(finish).rowcount:
+            # An outcome is sent again if the reply to its commit was lost.
+            same = sa.select(runs.c.id).where(owned, runs.c.finished_at == run.finished_at)
+            return bool(connection.scalar(same))
+        self._jobs.count(connection, run)
+        if outcome.next_attempt:
+            self._add(connection, outcome.next_attempt)
+        return True
+
+    def _fail(self, id: int, condition: Condition, reason: Reason, error: str) -> Run | None:
         outcome = {"status": Status.FAILED, "reason": reason, "error": error}
-        rows = cursor.execute(statement, **outcome, finished_at=self._clock.now())
-        self._tally.enter(cursor, ended := list(map(to_run, rows)))
-        return ended[0] if ended else None
+        end = runs.update().filter_by(id=id).where(condition).returning(runs)
+        with self._connections.transaction() as connection:
+            rows = connection.execute(end, outcome | {"finished_at": self._clock.now()}).all()
+            if run := next(map(to_run, rows), None):
+                self._jobs.count(connection, run)
+        return run
 
-    def _finish(self, cursor: Cursor, owner: str, ended: Sequence[Ending]) -> set[int]:
-        taken, saved = list[Ending](), set[int]()
-        for ending in ended:
-            run = ending.outcome
-            if cursor.change(_FINISH, run=run.id, by=owner, **to_row(run, _OUTCOME)):
-                taken.append(ending)
-            # An outcome is sent again if the answer to its commit was lost.
-            elif not cursor.scalar(_FINISHED, run=run.id, by=owner, at=run.finished_at):
-                continue
-            saved.add(run.id)
-        self._log(cursor, {ending.outcome.id: ending.log for ending in ended})
-        self._tally.enter(cursor, [ending.outcome for ending in taken])
-        for ending in taken:
-            if ending.again:
-                cursor.execute(self._add, **to_row(ending.again))
-        return saved
-
-    def _log(self, cursor: Cursor, logs: Mapping[int, Sequence[LogLine]]) -> None:
-        rows = [vars(line) | {"run": id} for id, log in logs.items() for line in log]
-        cursor.execute_each(self._append, rows)
+    def _log(self, connection: sa.Connection, id: int, log: Sequence[LogLine]) -> None:
+        if rows := [vars(line) | {"run": id} for line in log]:
+            connection.execute(self._connections.insert(logs).on_conflict_do_nothing(), rows)
 
 
-def _verdict(rows: list[Row]) -> Reason | None:
-    return rows[0][0] and Reason(rows[0][0]) if rows else Reason.ABANDONED
-
-
-_PROGRESS = "percent_complete", "parts"
-_OUTCOME = "status", "reason", "error", "finished_at", *_PROGRESS
+def _stop_reason(rows: Sequence[sa.Row[Any]]) -> Reason | None:
+    return rows[0].stop and Reason(rows[0].stop) if rows else Reason.ABANDONED

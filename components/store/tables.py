@@ -1,24 +1,17 @@
 """The store's tables. A change to them needs a new VERSION, and a script under migrations/."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Collection
 from datetime import UTC, datetime
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy import event
 from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
 
 from ...framework import Run, Status
-from ...framework.runs import Record
-
-TRecord = TypeVar("TRecord", bound=Record)
+from ...framework.samples import masked_sample
+from ...framework.secrets import Secrets
 
 VERSION = "1"
-
-_EPOCH, _ZONELESS = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 
 
 class Instant(sa.TypeDecorator[datetime]):
@@ -27,18 +20,11 @@ class Instant(sa.TypeDecorator[datetime]):
     impl = sa.DateTime(timezone=True)
     cache_ok = True
 
-    def bind_processor(self, dialect: sa.Dialect) -> Any:
-        return _to_text if dialect.name == "sqlite" else None
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
 
-    def result_processor(self, dialect: sa.Dialect, coltype: Any) -> Any:
-        if dialect.name == "sqlite":
-            return lambda text: text and datetime.fromisoformat(text + "Z")
-        return lambda moment: moment and moment.astimezone(UTC)
-
-
-def _to_text(moment: datetime | None) -> str | None:
-    # Quicker than astimezone() and a zoned isoformat().
-    return moment and (_ZONELESS + (moment - _EPOCH)).isoformat(" ", "microseconds")
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
 
 
 class Now(sa.FunctionElement[float]):
@@ -50,33 +36,6 @@ class Now(sa.FunctionElement[float]):
 
 compiles(Now, "sqlite")(lambda *_, **__: "((julianday('now') - 2440587.5) * 86400)")
 compiles(Now, "postgresql")(lambda *_, **__: "date_part('epoch', clock_timestamp())")
-
-
-class _Values(sa.TypeDecorator[Sequence[Any]]):
-    """A list in one parameter: an array for PostgreSQL, and JSON for SQLite."""
-
-    impl = sa.types.NullType
-    cache_ok = True
-
-    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
-        return json.dumps(list(value)) if dialect.name == "sqlite" else list(value)
-
-
-class Among(sa.FunctionElement[Any]):
-    """IN, with the same text for a list of any length."""
-
-    inherit_cache = True
-
-    def __init__(self, column: sa.ColumnElement[Any], parameter: str) -> None:
-        super().__init__(column, sa.bindparam(parameter, type_=_Values))
-
-
-@compiles(Among)
-def _(among: Among, compiler: SQLCompiler, **options: Any) -> str:
-    column, values = (compiler.process(clause, **options) for clause in among.clauses)
-    if compiler.dialect.name == "sqlite":
-        return f"{column} IN (SELECT value FROM json_each({values}))"
-    return f"{column} = ANY({values})"
 
 
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -179,14 +138,7 @@ def having(status: Status, table: sa.FromClause = runs) -> sa.ColumnElement[bool
 
 def _index(name: str, *columns: str, where: Any = None, unique: bool = False) -> None:
     keys = (runs.c[column] for column in columns)
-    sa.Index(f"headrace_{name}", *keys, unique=unique, info={"where": where})
-
-
-@event.listens_for(runs, "before_create")
-def _make_partial(table: sa.Table, connection: sa.Connection, **_: object) -> None:
-    """Not before, as to name a dialect is to import it."""
-    for index in table.indexes:
-        index.dialect_options[connection.dialect.name]["where"] = index.info["where"]
+    sa.Index(f"headrace_{name}", *keys, unique=unique, sqlite_where=where, postgresql_where=where)
 
 
 SCHEDULED_AND_WAITING = having(Status.NEW) & runs.c.scheduled
@@ -200,30 +152,16 @@ _index("by_job", "job", "id")
 _index("by_time", "created_at")
 
 
-@cache
-def _fields(kind: type[Record]) -> list[str]:
-    return list(kind.model_fields)
+def to_run(row: sa.Row[Any]) -> Run:
+    run = Run.model_validate(row._asdict()).settled()
+    for part in run.parts:  # Release 0.1.0 stored an import's samples unmasked.
+        part.samples = [masked_sample(sample, Secrets(), None) for sample in part.samples]
+    return run
 
 
-def columns(table: sa.Table, kind: type[Record]) -> list[sa.Column[Any]]:
-    """The columns that make a record of this kind, in the order that `to_record` expects."""
-    return [table.c[name] for name in _fields(kind)]
-
-
-def to_record(kind: type[TRecord], row: Sequence[Any]) -> TRecord:
-    return kind.model_validate(dict(zip(_fields(kind), row, strict=True)))
-
-
-RUN = columns(runs, Run)
-
-
-def to_run(row: Sequence[Any]) -> Run:
-    return to_record(Run, row).settled()
-
-
-def to_row(run: Run, names: Sequence[str] = _fields(Run)[1:]) -> dict[str, Any]:
-    """The values of a run's columns: by default all, but for its id."""
-    row = {name: getattr(run, name) for name in names}
+def to_row(run: Run, names: Collection[str] = ()) -> dict[str, Any]:
+    """Return the values of these columns: by default of all, but for the id."""
+    row = {name: value for name, value in run if (name in names if names else name != "id")}
     if "options" in row:
         row["options"] = run.options.model_dump(mode="json", exclude_defaults=True)
     if "parts" in row:

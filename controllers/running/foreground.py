@@ -9,9 +9,9 @@ from loguru import logger
 
 from ...framework import Reason, Run, RunContext
 from ...framework.store import JobStore, StoreUnavailable
-from .outcomes import Outcomes
+from .active import ActiveRun
+from .finishing import Finisher
 from .runner import Runner
-from .work import Work
 
 Watch = Callable[[RunContext], object]
 """Is shown the running work ten times a second."""
@@ -31,45 +31,45 @@ class Interrupted(KeyboardInterrupt):
 class Foreground:
     """The run takes its place in the lane's queue, but only this process may claim it."""
 
-    def __init__(self, runner: Runner, store: JobStore, outcomes: Outcomes) -> None:
-        self._runner, self._store, self._outcomes = runner, store, outcomes
+    def __init__(self, runner: Runner, store: JobStore, finisher: Finisher) -> None:
+        self._runner, self._store, self._finisher = runner, store, finisher
 
     def run(self, request: Run, watch: Watch | None = None) -> Run:
         """Answer the outcome of the last attempt."""
+        self._runner.open()
         while True:
             run, ended_here = self._attempt(request, watch)
             # Whoever ends a run from outside also queues its further attempt.
-            if not (again := ended_here and self._outcomes.further_attempt(run)):
+            if not (again := ended_here and self._finisher.next_attempt(run)):
                 return run
-            self._outcomes.announce(run, request := again)
+            self._finisher.announce(run, request := again)
 
     def _attempt(self, request: Run, watch: Watch | None) -> tuple[Run, bool]:
         run = self._store.runs.add(request, self._runner.owner)
-        work = None
+        active = None
         try:
-            if work := self._turn(run):
+            if active := self._turn(run):
                 # In a thread, so that Ctrl-C and the timeout also reach a call that blocks.
-                Thread(target=self._runner.execute, args=[work], daemon=True).start()
-                return self._wait(work, watch), work.ended_here
+                Thread(target=self._runner.complete, args=[active], daemon=True).start()
+                return self._wait(active, watch), active.ended_here
             return self._store.history.get(run.id) or run, False
         except KeyboardInterrupt:
-            raise Interrupted(self._cancel(run, work)) from None
+            raise Interrupted(self._cancel(run, active)) from None
 
-    def _turn(self, run: Run) -> Work | None:
+    def _turn(self, run: Run) -> ActiveRun | None:
         """Wait for the lane. Answers None if the run was ended meanwhile."""
         log, away_since = logger.bind(job=run.job, run=run.id), None
         for tries in count():
             try:
-                if work := self._runner.claim(run.lane, run.id, queued=False):
-                    return work
-                if self._runner.closing.is_set():
+                if active := self._runner.claim(run.lane, run.id, queued=False):
+                    return active
+                if not self._runner.accepting:
                     self._store.runs.cancel(run.id)
                     return None
                 if tries % 10 == 0:
                     if self._store.runs.renew(run.id, self._runner.owner):
                         return None
                     self._runner.recover(queued=False)
-                    self._runner.forget_the_dead()
                 away_since = None
             except StoreUnavailable:
                 if not tries or monotonic() > (away_since or monotonic()) + _PATIENCE:
@@ -82,26 +82,27 @@ class Foreground:
             sleep(0.1)
         return None
 
-    def _wait(self, work: Work, watch: Watch | None = None) -> Run:
-        while not work.done.wait(0.1):
+    def _wait(self, active: ActiveRun, watch: Watch | None = None) -> Run:
+        while not active.done.wait(0.1):
             if watch:
-                watch(work.context)
-            if work.ending and work.holds_lane and monotonic() > work.renewed + _PATIENCE:
+                watch(active.context)
+            if active.ending and active.holds_lane and monotonic() > active.renewed + _PATIENCE:
                 break
-        if not work.run.ended:
+        if not active.run.ended:
             raise StoreUnavailable(
-                f"Run {work.run.id} is {work.outcome.status}, but the job store did not take that."
+                f"Run {active.run.id} is {active.outcome.status}, "
+                f"but the job store has not saved it."
             )
-        return work.run
+        return active.run
 
-    def _cancel(self, run: Run, work: Work | None) -> Run:
-        if work is None:
+    def _cancel(self, run: Run, active: ActiveRun | None) -> Run:
+        if active is None:
             self._store.runs.fail(run.id, Reason.CANCELLED, "Cancelled while waiting.")
             return self._store.history.get(run.id) or run
         try:
-            work.context.log.info("Stopping. Ctrl-C again leaves at once")
-            work.stop(Reason.CANCELLED)
-            return self._wait(work)
+            active.context.log.info("Stopping. Ctrl-C again leaves at once")
+            active.stop(Reason.CANCELLED)
+            return self._wait(active)
         except KeyboardInterrupt:
-            self._runner.give_up(work)
-            return work.run
+            self._runner.give_up(active)
+            return active.run

@@ -5,10 +5,11 @@ from copy import copy
 from datetime import tzinfo
 from typing import Any
 
-from ...framework import Clock, ConfigError, Controller
-from ...framework.capabilities import lane_of
+from ...framework import Clock, ConfigError, Controller, RunContext, RunOptions
+from ...framework.capabilities import can_dry_run, can_undo, can_verify, lane_of
 from ...framework.errors import choices
 from ...framework.schedules import Schedule
+from ...framework.secrets import Secrets
 from ...framework.wiring.blueprints import Blueprint
 from ...framework.wiring.config import JobSettings
 
@@ -23,11 +24,13 @@ class Jobs:
         controllers: Callable[[str], Controller],
         components: Callable[[str], Any],
         clock: Clock,
+        secrets: Secrets,
         fingerprints: Mapping[str, str] | None = None,
     ) -> None:
         self._fingerprints = fingerprints or {}
         self._settings, self._blueprints = settings, blueprints
         self._controllers, self._components, self._clock = controllers, components, clock
+        self._secrets = secrets
         self._lanes: dict[str, str] = {}
         self._schedules: dict[str, Schedule] = {}
 
@@ -47,9 +50,21 @@ class Jobs:
         self.settings(job)
         return self._blueprints[job]
 
-    def controller(self, job: str) -> Controller:
+    def controller(self, job: str, options: RunOptions | None = None) -> Controller:
+        """Build the job afresh. Raises `ConfigError` if it cannot honour the options."""
         self.settings(job)
-        return self._controllers(job)
+        controller, options = self._controllers(job), options or RunOptions()
+        if options.verify and not can_verify(controller):
+            raise ConfigError(f"{job} cannot be verified: it has no source and target to compare.")
+        if options.undo and not can_undo(controller):
+            raise ConfigError(f"{job} cannot be undone: only a data_quality job keeps a journal.")
+        if options.dry_run and not can_dry_run(controller):
+            raise ConfigError(f"{job} has no dry run: it does not declare supports_dry_run = True.")
+        return controller
+
+    def context(self, job: str, **details: Any) -> RunContext:
+        """Return a `RunContext` with the job's clock and the app's secrets."""
+        return RunContext(job, clock=self.clock(job), secrets=self._secrets, **details)
 
     def components(self, job: str, having: str) -> dict[str, Any]:
         """The job's components that have this method, by where they stand in the config."""
@@ -60,7 +75,8 @@ class Jobs:
         """The job's setting, or else its controller's choice, or else its own name."""
         if job not in self._lanes:
             chosen = lane_of(self.controller(job))
-            self._lanes[job] = self.settings(job).lane or chosen or job
+            # An address may hold what is masked everywhere else.
+            self._lanes[job] = self._secrets.hide(self.settings(job).lane or chosen or "") or job
         return self._lanes[job]
 
     def fingerprint(self, job: str) -> str | None:

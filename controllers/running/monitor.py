@@ -10,7 +10,7 @@ from ...framework import Reason, Run, Status
 from ...framework.notifications import Event, Notifier, Occasion, occasions_of
 from ...framework.retry import Retry, RetryState
 from ...framework.secrets import Secrets
-from ...framework.store import JobStore, Search, Standing
+from ...framework.store import JobState, JobStore, Search
 from .jobs import Jobs
 from .probes import Prober
 
@@ -53,46 +53,49 @@ class Monitor:
         self._places: dict[str, list[str]] = {}
         self._probers = {job: Prober("Retry", partial(self._retry, job)) for job in jobs}
 
-    def finished(self, run: Run) -> None:
+    def finished(self, run: Run, by_shutdown: bool = False) -> None:
         """Hears once of each routine run that started, after the outcome is stored."""
         for index, notifier in enumerate(self._notifiers()):
             if run.status is Status.COMPLETE:
                 self._succeeded(index, notifier, run)
             elif self._was_last_attempt(run):
-                self._failed(index, notifier, run)
+                self._failed(index, notifier, run, by_shutdown)
             self._tell_if_late(index, notifier, run.job)
 
     def watch(self) -> None:
         """Look for late jobs, and for failures that went untold."""
         notifiers = self._notifiers()
-        standings = self._store.jobs.standings() if notifiers else {}
+        states = self._store.jobs.states() if notifiers else {}
         for index, notifier in enumerate(notifiers):
             for job in self._jobs:
-                if (standing := standings.get(job)) and standing.failures and standing.last_run:
+                if (job_state := states.get(job)) and job_state.failures and job_state.last_run:
                     latest = self._store.history.search(Search(job=job, limit=1))
-                    if self._was_last_attempt(standing.last_run) or all(r.ended for r in latest):
-                        self._failed(index, notifier, standing.last_run)
+                    if self._was_last_attempt(job_state.last_run) or all(r.ended for r in latest):
+                        self._failed(index, notifier, job_state.last_run)
                 self._tell_if_late(index, notifier, job)
 
-    def report(self, job: str, standing: Standing) -> Report:
+    def report(self, job: str, job_state: JobState) -> Report:
         """It waits only briefly for Retry, whose file may be on a share that hangs."""
         if not self._retry_places(job):
-            return Report(late=self._is_late(job, standing, None))
+            return Report(late=self._is_late(job, job_state, None))
         try:
             state = self._probers[job].start().answer()
         except Exception as error:  # While Retry's values cannot be read, no run can succeed.
-            return Report(self._is_overdue(job, standing), problem=self._secrets.hide(str(error)))
-        return Report(self._is_late(job, standing, state), state)
+            return Report(self._is_overdue(job, job_state), problem=self._secrets.hide(str(error)))
+        return Report(self._is_late(job, job_state, state), state)
 
-    def failures(self, job: str, standing: Standing) -> int:
-        return standing.failures_since_work if self._retry_places(job) else standing.failures
+    def failures(self, job: str, job_state: JobState) -> int:
+        return job_state.failures_since_work if self._retry_places(job) else job_state.failures
 
     def _was_last_attempt(self, run: Run) -> bool:
         return run.attempt >= self._jobs.settings(run.job).attempts
 
-    def _failed(self, index: int, notifier: Notifier, run: Run) -> None:
-        """Once for each outage, and again on each further day with a failed run."""
-        if run.reason is Reason.CANCELLED or run.status is not Status.FAILED:
+    def _failed(self, index: int, notifier: Notifier, run: Run, by_shutdown: bool = False) -> None:
+        """Once for each outage, and again on each further day with a failed run.
+
+        Whoever cancels a run knows of it. Whoever stops a service may not know what it cut short.
+        """
+        if run.status is not Status.FAILED or (run.reason is Reason.CANCELLED and not by_shutdown):
             return
         key, day = f"outage {index}", self._day_of(run)
         told = self._store.jobs.recall(run.job, key) or {}
@@ -118,20 +121,22 @@ class Monitor:
     def _tell_if_late(self, index: int, notifier: Notifier, job: str) -> None:
         if self._jobs.settings(job).deadline is None:
             return
-        standing = self._store.jobs.standings(job).get(job) or Standing()
-        if self._is_overdue(job, standing) and self.report(job, standing).late:
+        job_state = self._store.jobs.states(job).get(job) or JobState()
+        if self._is_overdue(job, job_state) and self.report(job, job_state).late:
             today = self._jobs.clock(job).now().date().isoformat()
-            self._tell_once(notifier, Occasion.LATE, job, standing.last_run, f"late {index}", today)
+            self._tell_once(
+                notifier, Occasion.LATE, job, job_state.last_run, f"late {index}", today
+            )
 
-    def _is_late(self, job: str, standing: Standing, retry: RetryState | None) -> bool:
-        if not self._is_overdue(job, standing):
+    def _is_late(self, job: str, job_state: JobState, retry: RetryState | None) -> bool:
+        if not self._is_overdue(job, job_state):
             return False
         if retry:
             return retry.due
-        success, now = standing.last_success_at, self._jobs.clock(job).now()
+        success, now = job_state.last_success_at, self._jobs.clock(job).now()
         return not success or success.astimezone(now.tzinfo).date() < now.date()
 
-    def _is_overdue(self, job: str, standing: Standing) -> bool:
+    def _is_overdue(self, job: str, job_state: JobState) -> bool:
         """Whether the job's deadline has passed, on a day on which it should run."""
         settings = self._jobs.settings(job)
         if settings.deadline is None or not settings.enabled:
@@ -139,7 +144,7 @@ class Monitor:
         now, schedule = self._jobs.clock(job).now(), self._jobs.schedule(job)
         if now.time() < settings.deadline:
             return False
-        return not schedule or schedule.ticks_on(now.date(), standing.next_at)
+        return not schedule or schedule.ticks_on(now.date(), job_state.next_at)
 
     def _retry(self, job: str) -> RetryState | None:
         if not (places := self._retry_places(job)):
@@ -195,7 +200,7 @@ class Monitor:
         lines = list(_account(run))
         if occasion is Occasion.LATE:
             lines.insert(0, f"It has not succeeded by {self._jobs.settings(job).deadline:%H:%M}.")
-        report = self.report(job, Standing())
+        report = self.report(job, JobState())
         if report.retry or report.problem:
             lines.append(f"Retry: {report.retry}." if report.retry else f"Retry: {report.problem}")
         title, body = _TITLES[occasion].format(job), self._secrets.hide("\n".join(lines))

@@ -11,20 +11,19 @@ from ...framework import (
     HeadraceError,
     Reason,
     Run,
-    RunContext,
     RunOptions,
     Sample,
     Status,
 )
-from ...framework.capabilities import can_undo, can_verify
 from ...framework.errors import choices
 from ...framework.queues import RunQueue
+from ...framework.samples import masked_sample
 from ...framework.schedules import spell
 from ...framework.secrets import Secrets
 from ...framework.store import JobStore, Search
 from ..running.cleaning import cleaned
+from ..running.finishing import Finisher
 from ..running.jobs import Jobs
-from ..running.outcomes import Outcomes
 from ..running.runner import Runner
 
 MAX_REQUESTER = 100
@@ -46,12 +45,12 @@ class Operations:
         jobs: Jobs,
         store: JobStore,
         runner: Runner,
-        outcomes: Outcomes,
+        finisher: Finisher,
         clock: Clock,
         secrets: Secrets,
         max_queued: int,
     ) -> None:
-        self._jobs, self._store, self._runner, self._outcomes = jobs, store, runner, outcomes
+        self._jobs, self._store, self._runner, self._finisher = jobs, store, runner, finisher
         self._clock, self._secrets, self._max_queued = clock, secrets, max_queued
         self.queue: RunQueue | None = None
         """Set while this process serves. Otherwise, a service finds queued runs within a second."""
@@ -59,10 +58,7 @@ class Operations:
     def draft(self, job: str, requested_by: str, options: RunOptions | None = None) -> Run:
         """A run that is checked, but not stored yet."""
         options, lane = options or RunOptions(), self._jobs.lane(job)
-        if options.verify and not can_verify(self._jobs.controller(job)):
-            raise ConfigError(f"{job} cannot be verified: it has no source and target to compare.")
-        if options.undo and not can_undo(self._jobs.controller(job)):
-            raise ConfigError(f"{job} cannot be undone: only a data_quality job keeps a journal.")
+        self._jobs.controller(job, options)
         name = requested_by.strip()
         if not 0 < len(name) <= MAX_REQUESTER or not name.isprintable():
             raise ConfigError(f"Name the requester with 1 to {MAX_REQUESTER} printable characters.")
@@ -95,7 +91,7 @@ class Operations:
         if (run := self.get(id)).ended:
             raise AlreadyEnded(f"Run {id} has ended already: it is {run.status}.")
         if not self._store.runs.cancel(id):
-            self._runner.notice(id)
+            self._runner.refresh(id)
         return self.get(id)
 
     def timeout_stale(self, age: timedelta) -> list[Run]:
@@ -106,11 +102,11 @@ class Operations:
             stale = run.started_at and now - run.started_at > age
             if stale and (ended := self._store.runs.fail(run.id, Reason.TIMEOUT, error)):
                 logger.bind(job=run.job, run=run.id).error("Run failed: {}", error)
-                self._runner.notice(run.id)
-                self._outcomes.queue_again(ended)
+                self._runner.refresh(run.id)
+                self._finisher.queue_next_attempt(ended)
                 failed.append(ended)
         for run in failed:
-            self._outcomes.tell(run)
+            self._finisher.alert(run)
         return failed
 
     def pause(self, job: str | None = None) -> None:
@@ -132,10 +128,10 @@ class Operations:
         """The rows that a job set aside: the table in `action`, and the row in `after`."""
         if not (keepers := self._jobs.components(job, having="rejects").values()):
             raise ConfigError(f"{job} keeps no rejected rows: only a SQL writer does.")
-        run = RunContext(job, clock=self._jobs.clock(job), secrets=self._secrets)
+        run = self._jobs.context(job)
         with run.resources:
             found = [sample for keeper in keepers for sample in keeper.rejects(run)]
-        return [cleaned(sample, self._secrets) for sample in found]
+        return [masked_sample(cleaned(row, self._secrets), self._secrets, None) for row in found]
 
     def _switch(self, job: str | None) -> str:
         if job is not None and job not in self._jobs:

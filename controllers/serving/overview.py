@@ -7,7 +7,7 @@ from typing import Literal
 
 from ...framework import Clock, Run, Status
 from ...framework.runs import Moment, Record
-from ...framework.store import JobStore, Lane, Process, Search, Standing
+from ...framework.store import JobState, JobStore, Lane, Process, Search
 from ...framework.wiring.config import SchedulerSettings
 from ..running.jobs import Jobs
 from ..running.monitor import Monitor, Report
@@ -73,18 +73,18 @@ class Overview:
 
     def jobs(self, *only: str, monitored: bool = True) -> list[JobStatus]:
         """Of all jobs, or of these. `monitored` adds lateness and Retry's values, from files."""
-        standings = self._store.jobs.standings(*only, "") if only else self._store.jobs.standings()
-        blank = Standing()
-        all_paused, now, found = standings.get("", blank).paused, self._clock.now(), []
+        states = self._store.jobs.states(*only, "") if only else self._store.jobs.states()
+        blank = JobState()
+        all_paused, now, found = states.get("", blank).paused, self._clock.now(), []
         for job in only or self._jobs:
-            standing = standings.get(job, blank)
-            report = self._monitor.report(job, standing) if monitored else Report()
-            found.append(self._status(job, standing, report, all_paused, now))
+            job_state = states.get(job, blank)
+            report = self._monitor.report(job, job_state) if monitored else Report()
+            found.append(self._status(job, job_state, report, all_paused, now))
         return found
 
     def paused(self) -> bool:
         """Whether the whole scheduler is."""
-        return any(standing.paused for standing in self._store.jobs.standings("").values())
+        return any(job_state.paused for job_state in self._store.jobs.states("").values())
 
     def page(self, search: Search) -> tuple[list[Run], int | None]:
         """Runs, newest first, and the `before` of the next page if there is one."""
@@ -101,26 +101,26 @@ class Overview:
         )
 
     def _status(
-        self, job: str, standing: Standing, report: Report, all_paused: bool, now: datetime
+        self, job: str, job_state: JobState, report: Report, all_paused: bool, now: datetime
     ) -> JobStatus:
         settings, schedule = self._jobs.settings(job), self._jobs.schedule(job)
-        holds = not schedule, not self.enabled, not settings.enabled, all_paused, standing.paused
+        holds = not schedule, not self.enabled, not settings.enabled, all_paused, job_state.paused
         held_by: list[Hold] = [hold for n, hold in enumerate(HOLDS) if holds[n]]
         words, next_at = schedule and str(schedule), None
         if schedule and not held_by:
-            next_at = standing.next_at if standing.schedule == words else None
-            next_at = next_at or schedule.first(now, standing.last_started_at)
+            next_at = job_state.next_at if job_state.schedule == words else None
+            next_at = next_at or schedule.first(now, job_state.last_started_at)
         return JobStatus(
             job=job,
             schedule=words,
             enabled=settings.enabled,
-            paused=standing.paused,
+            paused=job_state.paused,
             held_by=held_by if schedule else ["manual"],
             window_open=not schedule or schedule.is_open(now),
             next_run_at=next_at,
-            last_run=standing.last_run,
-            last_success_at=standing.last_success_at,
-            failures=self._monitor.failures(job, standing),
+            last_run=job_state.last_run,
+            last_success_at=job_state.last_success_at,
+            failures=self._monitor.failures(job, job_state),
             late=report.late,
             retry=report.retry and report.retry.model_dump(mode="json"),
             problem=report.problem,

@@ -1,22 +1,17 @@
 """Turns each job's ticks into queued runs. It never waits for one."""
 
 from datetime import UTC, datetime, timedelta
-from time import monotonic, thread_time
 
 from loguru import logger
 
 from ...framework import Clock, ConfigError, Run, RunOptions
 from ...framework.queues import RunQueue
 from ...framework.schedules import Schedule
-from ...framework.store import AHEAD, JobStore, Standing, Tick
+from ...framework.store import JobState, JobStore, Tick
 from ...framework.wiring.config import SchedulerSettings
 from ..running.jobs import Jobs
 
 REQUESTER = "Scheduled"
-_LEAD, _LEAD_A_RUN = timedelta(milliseconds=5), timedelta(microseconds=200)
-"""About how long it takes to store and claim the runs of one moment."""
-_WASTE = 0.1
-"""The share of time for ticks that queue nothing. More would starve the runs that they outpace."""
 _SKEW = timedelta(minutes=5)
 """Clocks may differ by this much without one of them being wrong."""
 
@@ -31,8 +26,6 @@ class Scheduler:
         self.schedules: dict[str, Schedule] = {}
         """Of the jobs whose switches are both on."""
         self._due: dict[str, datetime] = {}
-        self._next: datetime | None = None
-        self._lead, self._rests_until = AHEAD, 0.0
         self._seen = clock.now()
         for job in jobs:
             jobs.lane(job)  # A job that cannot be built stops the start, not its first run.
@@ -45,14 +38,14 @@ class Scheduler:
 
     def arm(self) -> None:
         """Start the timers that are new or changed. The others go on from where they were."""
-        now, standings = self._clock.now(), self._store.jobs.standings()
+        now, states = self._clock.now(), self._store.jobs.states()
         timers: dict[str, tuple[str, datetime] | None] = dict.fromkeys(self._jobs)
         for job, schedule in self.schedules.items():
-            last = (standings.get(job) or Standing()).last_started_at
+            last = (states.get(job) or JobState()).last_started_at
             timers[job] = str(schedule), schedule.first(now, last)
         self._store.jobs.arm(timers)
-        standings = self._store.jobs.standings()
-        self._due = {job: standings[job].next_at or now for job in self.schedules}
+        states = self._store.jobs.states()
+        self._due = {job: states[job].next_at or now for job in self.schedules}
         self._rewind(now)
 
     def tick(self) -> float | None:
@@ -60,27 +53,17 @@ class Scheduler:
         now = self._clock.now().astimezone(UTC)
         if now < self._seen - _SKEW:
             self._rewind(now)
-        self._seen, began = now, thread_time()
-        if self._next and self._next <= (soon := now + self._lead):
-            ready = sorted((due, job) for job, due in self._due.items() if due <= soon)
-            queued = self._move([self._tick(job, due, max(due, now)) for due, job in ready])
-            wasted = (thread_time() - began) * (1 - queued / len(ready))
-            self._rests_until = max(self._rests_until, monotonic() - 1) + wasted / _WASTE
-        if not self._next:
-            return None
-        wait = (self._next - self._lead - self._clock.now()).total_seconds()
-        return max(0.0, wait, self._rests_until - monotonic())
+        self._seen = now
+        ready = sorted((due, job) for job, due in self._due.items() if due <= now)
+        self._move([self._tick(job, due, now) for due, job in ready])
+        soonest = min(self._due.values(), default=None)
+        return soonest and max(0.0, (soonest - self._clock.now()).total_seconds())
 
-    def _move(self, ticks: list[Tick]) -> int:
-        """Answers how many runs were queued."""
+    def _move(self, ticks: list[Tick]) -> None:
         following, queued = self._store.jobs.tick(ticks) if ticks else ({}, [])
         self._due |= following
-        self._next = min(self._due.values(), default=None)
-        together = sum(due == self._next for due in self._due.values())
-        self._lead = min(AHEAD, _LEAD + _LEAD_A_RUN * together)
         for lane, id in queued:
             self._queue.offer(lane, id)
-        return len(queued)
 
     def _rewind(self, now: datetime) -> None:
         """Bring back the timers that a clock which ran ahead has left in the future."""

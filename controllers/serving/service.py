@@ -129,7 +129,6 @@ class Service:
 
     def _announce(self) -> float:
         self._store.processes.announce(self.process)
-        self._runner.forget_the_dead()
         return 5.0
 
     def _watch(self) -> float:

@@ -13,9 +13,9 @@ from loguru import logger
 from ...framework import Clock, HeadraceError, Reason, Run, Status
 from ...framework.secrets import Secrets
 from ...framework.store import LEASE, JobStore, Process, StoreUnavailable
+from ..running.active import ActiveRun
 from ..running.jobs import Jobs
 from ..running.runner import Runner
-from ..running.work import Work
 
 if TYPE_CHECKING:
     from ...framework.queues import Broker
@@ -101,23 +101,24 @@ class Worker:
                 return
             if self._routes.known(run) not in (None, *self._queues):
                 return  # A stray, as from another store that shares the broker.
-            if work := self._runner.claim(run.lane, id):
+            if active := self._runner.claim(run.lane, id):
                 self._running.add(id)
-                Thread(target=self._attend, args=[work], daemon=True).start()
+                Thread(target=self._attend, args=[active], daemon=True).start()
         except StoreUnavailable as error:
             self._lose_store(error)
 
-    def _attend(self, work: Work) -> None:
+    def _attend(self, active: ActiveRun) -> None:
         """Apart from the work itself, so that a run that never returns still frees its place."""
-        Thread(target=self._runner.execute, args=[work], daemon=True).start()
-        while not work.done.wait(0.25):
+        Thread(target=self._runner.complete, args=[active], daemon=True).start()
+        while not active.done.wait(0.25):
             # Another machine is about to be given the lane, and this one would not hear of it.
-            if monotonic() > work.renewed + LEASE * 0.8 and not (work.told_to_stop or work.ending):
-                work.stop(Reason.ABANDONED)
-        self._running.discard(work.run.id)
+            expiring = monotonic() > active.renewed + LEASE * 0.8
+            if expiring and not (active.told_to_stop or active.ending):
+                active.stop(Reason.ABANDONED)
+        self._running.discard(active.run.id)
         self._broker.wake()
         with suppress(StoreUnavailable):
-            self._pass_on(work.run.lane)
+            self._pass_on(active.run.lane)
 
     def _pass_on(self, name: str) -> None:
         """Spare the lane's next run the wait for the service's sweep."""

@@ -88,7 +88,8 @@ def fault_run(folder, kills, restart_every, rows, seed):
         with project.served():
             eventually(lambda: not app.store.runs.lanes(), seconds=300)
         runs = app.history(limit=100_000)
-        assert set(accepted) <= {run.id for run in runs if run.ended and run.started_at}
+        lost = set(accepted) - {run.id for run in runs if run.ended and run.started_at}
+        assert not lost, [app.store.history.get(id) for id in lost]
         started = sorted((run for run in runs if run.started_at), key=lambda run: run.started_at)
         for one, next in pairwise(started):
             assert one.finished_at <= next.started_at, (one, next)

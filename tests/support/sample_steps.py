@@ -108,3 +108,8 @@ def stick(run, until: Path):
 
 def jot(run, password: str):
     run.plan("files").notes = ("caf\udce9.csv", PurePosixPath("/in", password))
+
+
+def show_row(run, column: str):
+    row = {column: "abc123", "text": "x" * 1000}
+    next(iter(run.parts.values())).samples.append(Sample(action="update", before=row, after=row))

@@ -12,12 +12,12 @@ class Asked:
     def __init__(self):
         self.asked = Event()
 
-    def exchange(self, ended, lanes):
+    def finish_and_claim(self, ended, lanes):
         self.asked.set()
         return {}
 
 
-def test_the_next_offer_makes_up_for_a_thread_that_could_not_start(monkeypatch):
+def test_an_offer_is_served_without_a_new_thread(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
@@ -25,6 +25,4 @@ def test_the_next_offer_makes_up_for_a_thread_that_could_not_start(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Thread, "start", refuse)
         queue.offer("lane", 1)
-    assert not runner.asked.is_set()
-    queue.offer("lane", 1)
-    assert runner.asked.wait(60)
+    assert runner.asked.is_set()

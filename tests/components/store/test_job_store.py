@@ -13,7 +13,7 @@ from headrace.components.store import SqlJobStore, connections, tables
 from headrace.components.store.connections import Connections
 from headrace.framework import ConfigError, Reason, Run, RunOptions, Status
 from headrace.framework.runs import LogLine
-from headrace.framework.store import Ending, Process, QueueFull, Search, StoreUnavailable, Tick
+from headrace.framework.store import Outcome, Process, QueueFull, Search, StoreUnavailable, Tick
 from headrace.framework.testing import ManualClock
 
 NOW = datetime(2027, 1, 4, 8, tzinfo=UTC)
@@ -48,13 +48,13 @@ def draft(job="a", lane="erp", at=NOW, **fields):
 
 
 def claim(store, *lanes, owner="me"):
-    return store.runs.exchange(owner, [], lanes or ["erp"])[1]
+    return store.runs.finish_and_claim(owner, [], lanes or ["erp"])[1]
 
 
 def finish(store, run, status=Status.COMPLETE, reason=None, owner="me", log=(), again=None):
     outcome = {"status": status, "reason": reason, "finished_at": run.created_at + HOUR / 2}
-    ending = Ending(run.model_copy(update=outcome), log, again)
-    return bool(store.runs.exchange(owner, [ending], [])[0])
+    ending = Outcome(run.model_copy(update=outcome), log, again)
+    return bool(store.runs.finish_and_claim(owner, [ending], [])[0])
 
 
 def do(store, run, **outcome):
@@ -155,7 +155,7 @@ def test_a_failed_run_cannot_become_complete_or_renew(store):
     assert store.runs.renew(run.id, "me") is Reason.ABANDONED
     assert not finish(store, run)
     assert store.history.get(run.id).reason is Reason.TIMEOUT
-    assert store.jobs.standings()["a"].last_success_at is None
+    assert store.jobs.states()["a"].last_success_at is None
 
 
 def test_leases_follow_the_database_s_clock(store, clock, sql):
@@ -175,7 +175,7 @@ def test_an_outcome_sent_twice_counts_once(store):
     line = LogLine(number=1, at=NOW, level="INFO", message="once")
     for _ in range(2):
         assert finish(store, run, Status.FAILED, Reason.ERROR, log=[line], again=draft(attempt=2))
-    assert store.jobs.standings()["a"].failures == 1
+    assert store.jobs.states()["a"].failures == 1
     assert store.jobs.days(["a"], NOW.date())["a", NOW.date()].failed == 1
     assert store.history.log(run.id) == [line]
     assert store.runs.lanes()[0].waiting == 1
@@ -200,7 +200,7 @@ def test_each_tick_makes_one_run_among_racing_services(store, store_url):
     assert {due["a"] for due, _ in answers} == {NOW + HOUR}
 
 
-def test_the_standing_counts_routine_runs_only(store):
+def test_a_job_s_state_counts_routine_runs_only(store):
     do(store, draft(), status=Status.FAILED, reason=Reason.ERROR)
     do(store, draft())
     do(store, draft(), status=Status.FAILED, reason=Reason.ERROR)
@@ -208,9 +208,9 @@ def test_the_standing_counts_routine_runs_only(store):
     do(store, draft(), status=Status.FAILED, reason=Reason.ERROR)
     last = do(store, draft(), status=Status.FAILED, reason=Reason.CANCELLED)
     do(store, draft(at=NOW + 9 * HOUR, options=RunOptions(dry_run=True)))
-    standing = store.jobs.standings("a")["a"]
-    assert (standing.last_run.id, standing.failures) == (last, 1)
-    assert (standing.failures_since_work, standing.last_success_at) == (2, NOW + 1.5 * HOUR)
+    state = store.jobs.states("a")["a"]
+    assert (state.last_run.id, state.failures) == (last, 1)
+    assert (state.failures_since_work, state.last_success_at) == (2, NOW + 1.5 * HOUR)
 
 
 def test_history_is_filtered_and_paged(store):
@@ -299,8 +299,8 @@ def test_a_machine_that_vanishes_in_a_transaction_loses_its_locks(new_database, 
     database = SqlDatabase(new_database("postgresql", "store").config_url)
     with closing(SqlJobStore(database)) as store, closing(Connections(database)) as frozen:
         run = store.runs.add(draft())
-        with pytest.raises(StoreUnavailable), frozen.writing() as cursor:
-            cursor.execute(tables.runs.update(), attempt=9)
+        with pytest.raises(StoreUnavailable), frozen.transaction() as connection:
+            connection.execute(tables.runs.update().values(attempt=9))
             time.sleep(0.5)
             assert store.runs.fail(run.id, Reason.ABANDONED, "Gone.").attempt == 1
 
@@ -317,8 +317,8 @@ def test_ticks_lock_their_jobs_in_the_order_that_outcomes_do(store):
             else:
                 lanes = [store.runs.add(draft(name, f"{name}{n}")).lane for name in names]
                 done = {"status": Status.COMPLETE, "finished_at": NOW}
-                ended = [Ending(run.model_copy(update=done)) for run in claim(store, *lanes)]
-                store.runs.exchange("me", ended, [])
+                ended = [Outcome(run.model_copy(update=done)) for run in claim(store, *lanes)]
+                store.runs.finish_and_claim("me", ended, [])
 
     race(rival, times=4)
     assert {day.worked for day in store.jobs.days(names, NOW.date()).values()} == {30}
@@ -326,10 +326,30 @@ def test_ticks_lock_their_jobs_in_the_order_that_outcomes_do(store):
 
 def test_writers_do_not_queue_without_end_behind_one_that_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr(connections, "_PATIENCE", 0.1)
-    with (
-        closing(Connections(SqlDatabase(f"sqlite:///{tmp_path}/store.db"))) as store,
-        store.writing(),
-        pytest.raises(StoreUnavailable, match="locked"),
-        store.writing(),
-    ):
-        pass
+    store = Connections(SqlDatabase(f"sqlite:///{tmp_path}/store.db"))
+    with closing(store), store.transaction() as hanging:
+        hanging.execute(tables.runs.delete())
+        with pytest.raises(StoreUnavailable, match="locked"):
+            store.rows(tables.runs.delete())
+
+
+def test_behind_a_pooler_it_works_and_leaves_nothing_on_the_connections(new_database, pooled):
+    behind = pooled(new_database("postgresql", "store"))
+    settings = "SELECT name, setting FROM pg_settings WHERE source = 'session'"
+    before = behind.run(settings)
+    with closing(SqlJobStore(SqlDatabase(behind.config_url))) as store:
+
+        def work(n):
+            for _ in range(8):  # More often than a driver repeats a statement unprepared.
+                store.runs.add(draft(lane=f"lane {n}"))
+                [run] = claim(store, f"lane {n}")
+                assert store.runs.renew(run.id, "me") is None
+                assert finish(store, run)
+
+        race(work, times=4)
+        assert len(store.history.search(Search(status=Status.COMPLETE))) == 32
+    for _ in range(3):  # Each of the pooler's connections.
+        assert behind.run(settings) == before
+    for _ in range(3):
+        assert behind.run("SELECT name FROM pg_prepared_statements") == []
+    assert behind.run("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'") == []

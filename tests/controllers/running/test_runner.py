@@ -1,6 +1,5 @@
 import os
 import sqlite3
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -71,10 +70,12 @@ def test_a_step_that_exits_fails_its_run_only(project):
     assert "SystemExit: 3" in run.error
 
 
-def test_a_dry_run_skips_what_does_not_declare_it_and_is_no_success(project):
+def test_a_dry_run_spares_what_does_not_declare_it_and_is_no_success(project):
     careless = '[jobs.B]\ntype = "sample_steps:Careless"\npath = "touched"'
     app = project.write(job("A", "note", path="touched"), careless).load()
-    assert [app.run(name, dry_run=True).status for name in "AB"] == ["Complete"] * 2
+    assert "Skipped" in app.run("A", dry_run=True).parts[0].notes[0]
+    with pytest.raises(ConfigError, match="B has no dry run"):
+        app.run("B", dry_run=True)
     assert not (project / "touched").exists()
     assert [(j.last_run, j.last_success_at) for j in app.overview.jobs()] == [(None, None)] * 2
 
@@ -177,14 +178,14 @@ def test_without_the_store_a_fence_holds_as_long_as_the_lease(project, monkeypat
     app = project.write(job("A")).load()
     run, runner = app.operations.submit("A", "kim"), app.container.runner()
     work = runner.claim(run.lane, run.id)
-    for method in "renew", "verdict":
+    for method in "renew", "stop_reason":
         monkeypatch.setattr(app.store.runs, method, away)
     work.renewed -= 30
     work.context.fence()
     work.renewed -= 15
     with pytest.raises(Cancelled):
         work.context.fence()
-    runner.execute(work)
+    runner.complete(work)
     assert app.operations.get(run.id).reason == "abandoned"
 
 
@@ -296,10 +297,30 @@ def test_a_process_that_is_hidden_is_not_dead(monkeypatch):
     assert not is_dead(new_owner().replace(f":{os.getpid()}:", f":{os.getppid()}:"))
 
 
-def test_an_ended_run_is_freed_without_the_garbage_collector(project):
-    app = project.write(job("A")).load()
-    runner = app.container.runner()
-    runner.execute(work := runner.claim("A", app.operations.submit("A", "kim").id))
-    context = weakref.ref(work.context)
-    del work
-    assert context() is None
+@pytest.mark.parametrize("column", ["password_hash", "ApiKey"])
+def test_the_samples_of_any_component_are_masked_and_cut(project, column):
+    app = project.write(job("A", "show_row", column=column)).load()
+    (sample,) = app.run("A").parts[0].samples
+    assert sample.before == sample.after == {column: "***", "text": "x" * 200 + "..."}
+    app.close()
+    assert not any(b"abc123" in path.read_bytes() for path in project.folder.glob("headrace.db*"))
+
+
+def test_samples_that_were_stored_unmasked_are_not_shown(project):
+    app = project.write(job("A", "show_row", column="password")).load()
+    app.run("A")
+    with closing(sqlite3.connect(project / "headrace.db")) as store, store:
+        store.execute("UPDATE headrace_runs SET parts = replace(parts, '***', 'abc123')")
+    assert app.history()[0].parts[0].samples[0].after["password"] == "***"
+
+
+@pytest.mark.parametrize("url", ["postgresql://etl@${WHERE}/erp", "sqlite:///${WHERE}.db"])
+def test_a_lane_shows_nothing_that_is_masked_elsewhere(project, monkeypatch, url):
+    monkeypatch.setenv("WHERE", "hidden.example.com")
+    importing = """[jobs.A]
+        type = "import"
+        reader = { type = "file", path = "in.csv" }
+        writer = { type = "sql", database = "erp" }"""
+    app = project.write(f'[databases]\nerp = "{url}"', importing).load()
+    lane = app.operations.submit("A", "kim").lane
+    assert "${WHERE}" in lane and "hidden" not in lane

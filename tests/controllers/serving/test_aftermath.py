@@ -47,7 +47,7 @@ def test_a_run_that_waits_already_stands_for_the_further_attempt(on_each_store):
         work = runner.claim("A", app.history()[0].id)
         clock.advance(hours=1)
         scheduler.tick()
-        runner.execute(work)
+        runner.complete(work)
         told.append((work.run.attempt, len(pager.titles)))
     assert told == [(1, 0), (2, 0), (3, 1), (1, 1)]
 
@@ -76,6 +76,17 @@ def test_a_run_in_the_way_of_a_shutdown_gets_its_further_attempt(project):
         assert ended(app, first.id + 1).status == "Complete"
 
 
+def test_a_run_that_a_shutdown_cuts_short_for_good_is_alerted_but_a_cancelled_one_not(project):
+    app = project.write(*(job(name, "wait", until="never") for name in "AB")).load()
+    pager = Pager(app)
+    with app.container.service():
+        cancelled, _ = (app.operations.submit(name, "kim") for name in "AB")
+        running(app, "A"), running(app, "B")
+        app.operations.cancel(cancelled.id)
+        ended(app, cancelled.id)
+    assert pager.titles == ["B failed"]
+
+
 def test_a_command_that_is_timed_out_from_outside_gets_one_further_attempt(project):
     project.write(job("A", "wait", 'attempts = 2\nbackoff = "0s"', until="never"))
     app, operator = project.load(), project.load()
@@ -93,7 +104,7 @@ def test_the_backoff_keeps_its_length_when_clocks_go_back(project, minutes):
     clock.advance(minutes=minutes)
     app = project.write(job("A", "fail", "attempts = 2")).load(clock)
     runner = app.container.runner()
-    runner.execute(runner.claim("A", app.operations.submit("A", "kim").id))
+    runner.complete(runner.claim("A", app.operations.submit("A", "kim").id))
     assert app.history()[0].not_before == clock.now().astimezone(UTC) + timedelta(minutes=1)
 
 

@@ -1,13 +1,11 @@
 """The scheduler under a clock that the test moves."""
 
 from datetime import UTC, datetime
-from itertools import count
 from types import SimpleNamespace
 
 import pytest
 from projects import job
 
-from headrace.controllers.serving import scheduler as scheduling
 from headrace.framework.testing import ManualClock
 
 HOURLY = job("A", settings='every = "1h"')
@@ -35,7 +33,7 @@ def start(on_each_store, clock):
 
         def work():
             while ready := [lane for lane in app.store.runs.lanes() if lane.next]:
-                runner.execute(runner.claim(ready[0].name, ready[0].next))
+                runner.complete(runner.claim(ready[0].name, ready[0].next))
 
         app.tick, app.work = tick, work
         return app
@@ -51,27 +49,6 @@ def test_each_job_follows_its_own_timer_and_a_failure_stops_none(start):
         app.work()
     assert queued == [["A"], [], ["B"], ["B"], ["A", "B"]]
     assert {run.notes for run in app.history("A")} == {"A|Scheduled"}
-
-
-def test_the_scheduler_rests_when_ticks_outpace_their_runs(start, clock, monkeypatch):
-    monkeypatch.setattr(scheduling, "thread_time", count().__next__)  # Each pass takes a second.
-    scheduler = start(job("A", settings='every = "1s"')).container.scheduler()
-    assert scheduler.tick() < 1
-    clock.advance(seconds=1)
-    assert scheduler.tick() > 1
-
-
-def test_a_tick_stored_ahead_does_not_hold_back_the_run_that_waits(start):
-    app = start(HOURLY)
-    assert app.tick() == app.tick(minutes=59, seconds=59, milliseconds=998) == ["A"]
-    assert [lane.next for lane in app.store.runs.lanes()] == [1]
-
-
-def test_many_runs_are_claimed_ahead_but_none_starts_early(start, clock):
-    app = start(*(job(f"J{n}", settings='cron = "1 * * * *"') for n in range(40)))
-    assert len(app.tick(seconds=59, milliseconds=990)) == 40
-    app.work()
-    assert min(run.parts[0].started_at for run in app.history()).second == 0
 
 
 def test_a_restart_does_not_reset_a_timer(start):
@@ -187,12 +164,10 @@ def test_a_tick_that_a_wrong_clock_has_spent_still_comes(start, clock):
     assert app.tick(days=28) == ["A"]
 
 
-def test_a_run_that_is_claimed_ahead_starts_on_its_tick_and_has_that_date(start, clock):
+def test_a_tick_at_midnight_comes_no_sooner_and_has_that_date(start):
     app = start(job("A", settings='cron = "0 0 * * *"\ntimezone = "UTC"'))
-    assert app.tick(hours=16, milliseconds=-6) == []
-    assert app.tick(milliseconds=2) == ["A"]
+    assert app.tick(hours=16, milliseconds=-1) == []
+    assert app.tick(milliseconds=1) == ["A"]
     runner = app.container.runner()
-    runner.execute(work := runner.claim("A", 1))
-    midnight = datetime(2027, 1, 5, tzinfo=UTC)
-    assert work.run.created_at == work.run.started_at == work.run.parts[0].started_at == midnight
-    assert work.context.date == midnight.date()
+    runner.complete(active := runner.claim("A", 1))
+    assert str(active.context.date) == "2027-01-05"

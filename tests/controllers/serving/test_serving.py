@@ -5,13 +5,11 @@ import signal
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
-from itertools import count
 
 import pytest
 from faults import fault_run, outage
 from projects import ended, eventually, job, running
 
-from headrace.components.queues import threads
 from headrace.containers import schedule
 from headrace.framework import ConfigError
 from headrace.framework.testing import ManualClock
@@ -37,9 +35,7 @@ def test_a_script_schedules_callables_and_a_slow_or_failing_one_delays_no_other(
         schedule([("odd", "soon", print)])
 
 
-@pytest.mark.parametrize("busy", [False, True])
-def test_many_blocking_runs_all_start(project, monkeypatch, busy):
-    monkeypatch.setattr(threads, "process_time", count(step=busy).__next__)
+def test_many_blocking_runs_all_start(project):
     jobs = [job(f"J{n}", "wait", 'every = "1h"', until="go") for n in range(40)]
     app = project.write(*jobs).load()
     with app.container.service():

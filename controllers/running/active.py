@@ -5,48 +5,35 @@ from datetime import timedelta
 from threading import Event, Lock, Thread
 from time import monotonic
 from typing import Any
-from weakref import WeakMethod
 
 from pydantic import ValidationError
 
-from ...framework import Clock, Part, Reason, Run, RunContext, Status
+from ...framework import Part, Reason, Run, Status
 from ...framework.runs import percent_of
-from ...framework.secrets import Secrets
+from ...framework.samples import masked_sample
 from ...framework.store import LEASE, JobStore, StoreUnavailable
 from .cleaning import cleaned
+from .jobs import Jobs
 from .log import RunLog
 
 _TEXTS = "name", "error", "notes", "samples"
 
 
-class Work:
-    def __init__(
-        self,
-        run: Run,
-        owner: str,
-        store: JobStore,
-        clock: Clock,
-        secrets: Secrets,
-        timeout: timedelta,
-        queued: bool,
-    ) -> None:
-        self.run, self.timeout, self.queued = run, timeout, queued
-        self.outcome = run
+class ActiveRun:
+    def __init__(self, run: Run, owner: str, store: JobStore, jobs: Jobs, queued: bool) -> None:
+        self.run = self.outcome = run
+        self.queued, self._owner, self._store = queued, owner, store
+        self.timeout = jobs.settings(run.job).timeout if run.job in jobs else timedelta(days=1)
         self.ended_here = False
         """Whether the store took this process's outcome, rather than another's verdict."""
-        self._owner, self._store = owner, store
-        # Weak, so that an ended run is freed at once, and not left to the garbage collector.
-        confirm = WeakMethod(self._holds_lease)
-        self.context = RunContext(
+        self.context = jobs.context(
             run.job,
-            run.id,
+            id=run.id,
             options=run.options,
-            clock=clock,
-            secrets=secrets,
             started_at=run.started_at,
-            holds_lease=lambda: bool((method := confirm()) and method()),
+            holds_lease=self._holds_lease,
         )
-        self.log = RunLog(clock, secrets)
+        self.log = RunLog(self.context.clock, self.context.secrets)
         self.context.log = self.context.log.patch(self.log.keep)
         self.began = self.renewed = monotonic()
         self.told_to_stop: float | None = None
@@ -74,7 +61,7 @@ class Work:
 
     def snapshot(self, **outcome: Any) -> Run:
         """The run as it stands, safe to store and show."""
-        parts = [self._fit(part) for part in list(self.context.parts.values())]
+        parts = [self._storable(part) for part in list(self.context.parts.values())]
         progress = {"parts": parts, "percent_complete": percent_of(parts)}
         return self.run.model_copy(update=progress | outcome).settled()
 
@@ -87,31 +74,33 @@ class Work:
         self.log.mark_saved(lines)
         if reason is not Reason.ABANDONED:
             self.renewed = asked
-        self._heed(reason)
+        self._obey(reason)
 
-    def _fit(self, part: Part) -> Part:
+    def _storable(self, part: Part) -> Part:
         """Components write to a part unchecked, and one bad value would spoil the history."""
-        texts = {key: cleaned(getattr(part, key), self.context.secrets) for key in _TEXTS}
+        secrets = self.context.secrets
+        texts = {key: cleaned(value, secrets) for key, value in part if key in _TEXTS}
         try:
-            return Part.model_validate(
-                part.model_copy(update=texts).model_dump(mode="json", warnings=False)
-            )
+            dumped = part.model_copy(update=texts).model_dump(mode="json", warnings=False)
+            valid = Part.model_validate(dumped)
         except ValueError as error:
             where = error.errors()[0]["loc"][0] if isinstance(error, ValidationError) else "record"
             note = f"Its report was dropped, as a value in its {where} has the wrong type."
             status = part.status if isinstance(part.status, Status) else Status.FAILED
             return Part(name=str(texts["name"]), status=status, notes=[note])
+        valid.samples = [masked_sample(sample, secrets) for sample in valid.samples]
+        return valid
 
     def _holds_lease(self) -> bool:
         with suppress(StoreUnavailable):
             if monotonic() > self.renewed + LEASE / 4:
                 self.renew()
             else:
-                self._heed(self._store.runs.verdict(self.run.id, self._owner))
+                self._obey(self._store.runs.stop_reason(self.run.id, self._owner))
         # With the store away, nobody can take the lane before the lease has run out.
         return not self.context.stop_reason and monotonic() < self.renewed + LEASE * 0.9
 
-    def _heed(self, reason: Reason | None) -> None:
+    def _obey(self, reason: Reason | None) -> None:
         if reason is Reason.ABANDONED:
             self.holds_lane = False
         if reason and not self.told_to_stop and not self.ending:
