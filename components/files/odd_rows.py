@@ -23,7 +23,10 @@ _NO_CHANCE = 200
 """At these odds against it, a figure is not the sum of those above by chance."""
 
 _VALUE = re.compile(r"[-+(]?\d[\d.,:/' T-]*\)?")
-_CODE = re.compile(r"[A-Z_-]+|\S*\d\S*")
+_FIGURE = re.compile(r"\D{0,5}\d[^-/:a-z]*\D{0,5}")
+"""Rules out most cells before `amount` is tried."""
+_CODE = re.compile(r"[A-Z_-]{1,3}|\S*\d\S*|[A-Z ]*\d[A-Z\d ]*|(?i:null|none|nan|unknown)")
+"""Such as XL, A12 or a stand-in for no value. They stand among numbers often enough."""
 _TOTAL = re.compile(
     r"\b((grand |sub)?totals?|sum|summe|gesamt(summe)?|totaal|totale)\b ?(\(.*\)|\d.*)? ?:?", re.I
 )
@@ -55,7 +58,6 @@ class _Row:
 
     @property
     def words(self) -> set[int]:
-        """Codes such as A12 or XL do not count. They stand among numbers often enough."""
         return {column for column in self.texts if not _CODE.fullmatch(self.cells[column])}
 
     @property
@@ -127,7 +129,7 @@ class OddRows:
         figures = {}
         for column, cell in cells.items():
             first = self._marks.get(column, mark)
-            for tried in first, ",."[first == ","]:
+            for tried in (first, ",."[first == ","]) if _FIGURE.fullmatch(cell) else ():
                 if (figure := amount(tried, cell)) is not None and abs(figure.adjusted()) < 30:
                     figures[column], self._marks[column] = float(figure), tried
                     break
@@ -146,13 +148,13 @@ class OddRows:
                 for column in below[0].values
                 if sum((column in row.values) - 3 * (column in row.texts) for row in below) > 0
             }
+            words = [heading[-1].cells[column] for column in heading[-1].words & typed]
             texts = {row.cells[column] for row in heading for column in row.texts & typed}
-            # One word above numbers may be an odd value, and so may several above a single one.
-            several = len(texts) > 1 or (0 in typed and len(heading[-1].texts & typed) > 1)
+            # A lone n/a is an odd value, and so may anything be above a single number.
+            like_names = any(word.replace(" ", "").isalpha() or len(texts) > 1 for word in words)
             if (
-                several
+                like_names
                 and len(below) * len(typed) > 1
-                and heading[-1].words & typed
                 and all(row.texts & typed for row in heading)
             ):
                 return [row.number for row in heading]

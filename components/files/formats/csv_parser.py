@@ -148,7 +148,7 @@ class CsvParser:
             field = f'(?:"{inside}" *|{unquoted})[{ends}]'
             return some(matches(pa.array([text], pa.binary()), f"(?:{field})*"))
 
-        escaped = b'\\"' in text and not consists_of(inside, f'[^"{ends}]*')
+        escaped = b"\\" in text and b'\\"' in text and not consists_of(inside, f'[^"{ends}]*')
         if escaped and consists_of(r'(?:[^"\\]|\\(?s:.))*', f'[^"{ends}]*'):
             return _BACKSLASH
         if self._separator in "\t|":  # There, what looks like several rows most likely is.

@@ -101,6 +101,8 @@ def test_units_below_the_header_are_named(read, saved, header, units, body):
         ("Account,Main\nCurrency,EUR\n", RENT),
         ("Konto,Giro\nNummer,12345\nInhaber,Ann Lee\n", DAYS),
         ("Rapport,Ventes\n", DAYS),
+        ("Details,Values\n", RENT),
+        ("KONTO,GIRO\n", RENT.upper()),
     ],
 )
 def test_a_preamble_as_wide_as_the_table_is_named(read, saved, preamble, table):
@@ -154,6 +156,8 @@ def test_a_repeated_header_may_be_data_among_texts(read, saved):
         "name,n\na,unknown\nb,1\nc,2\n",
         "name,n,m\na,1,2\nb,n/a,unknown\nc,4,4\n",
         "id,price,note\n1,5,a\n2,6,b\n3,on request,\n",
+        "name,n,m\na,n/a,n/a\nb,1,2\nc,4,4\n",
+        "name,zip\nAnn,SW1A 1AA\nBo,10115\nCy,53111\n",
         "word\nword\nother\n",
     ],
 )
