@@ -85,7 +85,7 @@ def column_names(header: Cells, width: int) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowBatch:
     """Rows that follow each other in the file."""
 
     columns: list[Array]
@@ -93,7 +93,7 @@ class Batch:
     """What is wrong with those that have too few or too many fields, by their position here."""
 
 
-def batched(rows: Iterable[Cells], width: int) -> Iterator[Batch]:
+def batched(rows: Iterable[Cells], width: int) -> Iterator[RowBatch]:
     """Yield rows of any length as batches of at least that many columns."""
     batch, size = [], 0
     for row in chain(rows, [None]):
@@ -102,11 +102,11 @@ def batched(rows: Iterable[Cells], width: int) -> Iterator[Batch]:
             size += 50 * max(len(row), width, 1) + sum(map(len, filter(None, row)))
         if batch and (row is None or size > 2 << 20):
             columns = zip_longest(*batch, [None] * max(width, 1))
-            yield Batch([strings(column[:-1]) for column in columns])
+            yield RowBatch([strings(column[:-1]) for column in columns])
             batch, size = [], 0
 
 
-def fill(spool: Spool, top: Sequence[Cells], batches: Iterable[Batch], layout: Layout) -> None:
+def fill(spool: Spool, top: Sequence[Cells], batches: Iterable[RowBatch], layout: Layout) -> None:
     """Spool the rows below the header, which is the last row of `top` if that has any."""
     header = [(cell or "").strip() for cell in (top[-1] if top else ())]
     named = [name for name, cell in zip(column_names(header, 0), header, strict=True) if cell]
@@ -145,7 +145,7 @@ class _Body:
         self._head, self._tail = list[tuple[int, Cells]](), deque[tuple[int, Cells]](maxlen=_TAIL)
         self._ragged, self._headers, self._empty = list[int](), list[int](), 0
 
-    def data_of(self, batch: Batch) -> list[Array]:
+    def data_of(self, batch: RowBatch) -> list[Array]:
         """Return the batch without the rows that are skipped, ragged, empty or a header."""
         layout, columns, first = self._layout, batch.columns, self._next_row
         self._next_row += len(columns[0])

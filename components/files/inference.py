@@ -151,15 +151,15 @@ class _SpooledColumn:
         return sum(map(len, self._misfitting(spelling)))
 
     def question(self, value: str, *options: Spelling) -> str:
-        answers = []
+        settings = []
         for spelling in options:
             setting, choice = spelling.assumes or ("", "")
             written = str(choice).lower() if isinstance(choice, bool) else f'"{choice}"'
             meaning = self._shown(spelling.read(strings([value]))[0].as_py())
-            answers.append(f"{setting} = {written} for {meaning}")
+            settings.append(f"{setting} = {written} for {meaning}")
         return (
             f"Column {self._name}: {self._shown(value)!r} can be read in two ways. Set "
-            f"{', or '.join(answers)}, or declare the column as text."
+            f"{', or '.join(settings)}, or declare the column as text."
         )
 
     def _parts(self) -> Iterator[Array]:

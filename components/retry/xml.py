@@ -63,12 +63,12 @@ class XmlRetry(Retry):
         except OSError as error:
             raise HeadraceError(f"{self._path} cannot be written: {error.strerror}.") from None
 
-    def _read(self) -> "_Document":
+    def _read(self) -> "_RetryFile":
         try:
-            return _Document(self._path, self._path.read_bytes())
+            return _RetryFile(self._path, self._path.read_bytes())
         except FileNotFoundError:
             if self._path.parent.is_dir():
-                return _Document(self._path, _NEW)
+                return _RetryFile(self._path, _NEW)
             raise HeadraceError(
                 f"There is no folder {self._path.parent} for the Retry file. Mount or create it."
             ) from None
@@ -86,7 +86,7 @@ class _Element:
     text: str = ""
 
 
-class _Document:
+class _RetryFile:
     """The file's bytes, and where its elements stand in them."""
 
     def __init__(self, path: Path, data: bytes) -> None:
@@ -104,7 +104,7 @@ class _Document:
     def fault(self, name: str, message: str) -> HeadraceError:
         return HeadraceError(f"{self.path}, line {self._values[name].line}, {name}: {message}")
 
-    def having(self, name: str, value: str) -> "_Document":
+    def having(self, name: str, value: str) -> "_RetryFile":
         """The document with this value, in its element or in a new one."""
         text = escape(value).encode("ascii", "xmlcharrefreplace").decode()
         element = self._values.get(name, self._elements[0])
@@ -120,7 +120,7 @@ class _Document:
         if tag.endswith("/>"):
             tag, content = f"{tag[:-2].rstrip()}>", f"{content}</{element.name}>"
         before, after = self.data[: element.start], self.data[element.closing :]
-        return _Document(self.path, before + (tag + content).encode(self._codec) + after)
+        return _RetryFile(self.path, before + (tag + content).encode(self._codec) + after)
 
     def _parse(self) -> None:
         # Scripts change a file's encoding and leave its declaration, so the bytes decide.

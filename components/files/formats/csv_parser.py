@@ -11,7 +11,7 @@ from ....framework import HeadraceError
 from ...encodings import arrow_text
 from ...encodings.arrow_text import Array, matches, pc, some
 from ...prefetch import overlapped
-from ..grid import Batch
+from ..grid import RowBatch
 from ..layout import Quotes
 from ..odd_rows import Cells, filled
 
@@ -45,7 +45,7 @@ class CsvParser:
         """The fields after so many have neither names nor values, so a row can do without them."""
         self._may_end_empty = any(not row[self._least - 1] for row in regular)
 
-    def batches(self, blocks: Iterable[bytes], row: int) -> Iterator[Batch]:
+    def batches(self, blocks: Iterable[bytes], row: int) -> Iterator[RowBatch]:
         """Parse two blocks at a time. `row` counts the rows above, for messages."""
         unfinished = b""
         for text, parsed in overlapped(lambda t: (t, self._parse(t)), in_whole_lines(blocks)):
@@ -77,7 +77,7 @@ class CsvParser:
         rows = re.match(rf"(?:{field}(?:{separator}{field})*+[\r\n])*+".encode(), text)
         return rows.end() if rows else 0
 
-    def _parse(self, text: bytes) -> tuple[Batch, str] | None:
+    def _parse(self, text: bytes) -> tuple[RowBatch, str] | None:
         """Return the rows, and advice if their quotes are doubtful. None: a quote is open."""
         if self._padded:
             field = rb'(^|%s) ?("(?:[^"]|"")*")?' % re.escape(self._separator).encode()
@@ -87,7 +87,7 @@ class CsvParser:
         columns, ragged = self._columns(text, sentinel.encode())
         if not ragged or ragged.pop().text != sentinel:
             return None
-        return self._mended(columns, ragged) if ragged else Batch(columns), self._doubt(text)
+        return self._mended(columns, ragged) if ragged else RowBatch(columns), self._doubt(text)
 
     def _columns(self, *pieces: bytes) -> tuple[list[Array], list[Any]]:
         """Return the columns, and the rows that have another number of fields."""
@@ -103,7 +103,7 @@ class CsvParser:
         )
         return columns, ragged
 
-    def _mended(self, columns: list[Array], ragged: Sequence[Any]) -> Batch:
+    def _mended(self, columns: list[Array], ragged: Sequence[Any]) -> RowBatch:
         """Put the ragged rows back in their places, with the table's number of fields."""
         separator, lines, faults = self._separator, [], {}
         positions = [row.number - 2 for row in ragged]
@@ -124,7 +124,7 @@ class CsvParser:
         stayed = every.filter(pc.invert(pc.is_in(every, value_set=moved)))
         order = pc.sort_indices(pa.concat_arrays([stayed, moved]))
         pairs = zip(columns, self._columns(*lines)[0], strict=True)
-        return Batch([pa.concat_arrays(pair).take(order) for pair in pairs], faults)
+        return RowBatch([pa.concat_arrays(pair).take(order) for pair in pairs], faults)
 
     def _without_trailing(self, text: str, count: int) -> str:
         """Return a long row without the separators at its end, if only those make it long.

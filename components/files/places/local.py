@@ -1,6 +1,7 @@
 """A folder of this machine, a mounted share, or on Windows a UNC path."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import IO
 from .filesystem import HierarchicalFileSystem
 
 _ACL = "system.posix_acl_access"
+_FSTAB = Path("/etc/fstab")
 
 
 class LocalFileSystem(HierarchicalFileSystem):
@@ -19,7 +21,9 @@ class LocalFileSystem(HierarchicalFileSystem):
         return Path(path).exists()
 
     def has_folder(self, path: str) -> bool:
-        return Path(path).is_dir()
+        """A share that is not mounted leaves an empty folder of this machine in its place."""
+        folder = Path(path).resolve()
+        return folder.is_dir() and all(p.is_mount() for p in _shares() if folder.is_relative_to(p))
 
     def listdir(self, folder: str) -> list[str]:
         return [entry.name for entry in Path(folder).iterdir()]
@@ -63,3 +67,12 @@ class LocalFileSystem(HierarchicalFileSystem):
 
     def make_folder(self, path: str) -> None:
         Path(path).mkdir(exist_ok=True)
+
+
+def _shares() -> list[Path]:
+    """Return the folders on which this machine is set up to mount network shares."""
+    with suppress(OSError):
+        lines = _FSTAB.read_text(errors="replace")
+        found = re.findall(r"^[^#\s]\S*\s+(/\S*)\s+(?:cifs|smb|nfs|davfs|fuse\.)", lines, re.M)
+        return [Path(folder.replace(r"\040", " ")) for folder in found]
+    return []

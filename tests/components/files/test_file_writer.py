@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from headrace.components.encodings import copy_text
 from headrace.components.files.formats import xlsx
+from headrace.components.files.places import local
 from headrace.components.writers.file import FileWriter
 from headrace.framework import (
     Cancelled,
@@ -202,6 +203,19 @@ def test_an_unmounted_share_fails_and_nothing_is_created(write, tmp_path, table)
     with pytest.raises(HeadraceError, match="lacks the marker .mounted"):
         write(tmp_path / "{date}" / "t.csv", table, marker=".mounted")
     assert names_in(tmp_path) == []
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mount points")
+def test_a_share_of_the_machine_must_be_mounted(write, tmp_path, monkeypatch):
+    (folder := tmp_path / "the share" / "out").mkdir(parents=True)
+    monkeypatch.setattr(local, "_FSTAB", fstab := tmp_path / "fstab")
+    line = f"//host/finance {tmp_path}/the\\040share cifs defaults 0 0\n"
+    fstab.write_text(line)
+    with pytest.raises(HeadraceError, match="Mount the share"):
+        write(folder / "t.csv", ONE)
+    fstab.write_text(f"host:/ / nfs4 defaults 0 0\n#{line}")
+    write(folder / "t.csv", ONE)
+    assert names_in(folder) == ["t.csv"]
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
