@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -20,9 +19,7 @@ TLogic = TypeVar("TLogic")
 class TaskSession(Session):
     """A commit first confirms that the run may still write. In a dry run, none takes effect."""
 
-    def __init__(
-        self, connection: Connection, run: RunContext, services: Mapping[Any, object]
-    ) -> None:
+    def __init__(self, connection: Connection, run: RunContext) -> None:
         if run.options.dry_run:
             if not connection.in_transaction():
                 connection.begin()
@@ -36,20 +33,22 @@ class TaskSession(Session):
             RunContext: run,
             Clock: run.clock,
             Secrets: run.secrets,
-            **services,
         }
+        self._services = run.services
 
     def get_logic(self, kind: type[TLogic], /, **arguments: object) -> TLogic:
-        """This session's one object of a class, or a new one if `arguments` are given.
+        """Return this session's one object of a class, or a new one if `arguments` are given.
 
         By their annotations, its constructor's other parameters get this session, the run, a
-        service such as the clock, or further logic.
+        service of the app's or the user's, or further logic.
         """
         if arguments:
             return self._build(kind, arguments, ())
         return self._provide(kind, ())
 
     def _provide(self, kind: type, askers: tuple[type, ...]) -> Any:
+        if kind in self._services and kind not in self._provided:
+            return self._services[kind]
         if kind not in self._provided:
             self._provided[kind] = self._build(kind, {}, askers)
         return self._provided[kind]
@@ -66,7 +65,11 @@ class TaskSession(Session):
             ):
                 continue
             required = parameter.default is parameter.empty
-            if wanted in self._provided or (required and _is_logic(wanted)):
+            if (
+                wanted in self._provided
+                or wanted in self._services
+                or (required and _is_logic(wanted))
+            ):
                 arguments[name] = self._provide(wanted, (*askers, kind))
             elif required:
                 raise HeadraceError(

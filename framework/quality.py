@@ -1,14 +1,14 @@
-"""What a data-quality task is asked with, and what it answers."""
+"""What a data-quality task is given, and what it returns."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self
+from typing import TYPE_CHECKING, Annotated, Protocol, Self
 
 from pydantic import BeforeValidator
 from sqlalchemy import Connection
@@ -22,11 +22,6 @@ from .settings import Duration, duration
 if TYPE_CHECKING:
     from .logic import TaskSession
 
-# Where MySQL, SQL Server and PostgreSQL quote a row's value in a message.
-_VALUE = re.compile(
-    r"""((?:entry|value:?) )'.*?'(?= for | to |$)|(value is )\(.*\)|(: )".*"$""", re.S
-)
-
 
 def _age(value: object) -> timedelta:
     if isinstance(value, str) and re.fullmatch(r"[\d.\s]+m\s*", value, re.I):
@@ -38,11 +33,6 @@ def _age(value: object) -> timedelta:
 
 Age = Annotated[Duration, BeforeValidator(_age)]
 """How long rows are kept. Taking months for minutes would lose them."""
-
-
-def without_values(message: str) -> str:
-    """A database's message, fit to be stored outside it."""
-    return _VALUE.sub(r"\1\2\3***", message)
 
 
 @dataclass
@@ -59,6 +49,10 @@ class Findings:
     """Still at fault, because no repair was safe."""
     samples: list[Sample] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def changed(self) -> int:
+        return self.inserted + self.updated + self.deleted
 
     def count(self, outcome: str, rows: int = 1) -> None:
         """Add to the count of this name."""
@@ -86,15 +80,13 @@ class Assignment:
     lock_timeout: timedelta = timedelta(seconds=30)
     undo_until: datetime | None = None
     """When the journal of this run expires. None: never."""
-    services: Mapping[Any, object] = field(default_factory=dict)
-    """What business-logic classes can ask for, by type."""
 
     @cached_property
     def session(self) -> TaskSession:
         """An ORM session on the connection."""
         from .logic import TaskSession  # The ORM is slow to import, and few jobs need it.
 
-        return TaskSession(self.connection, self.run, self.services)
+        return TaskSession(self.connection, self.run)
 
     def checkpoint(self) -> None:
         """Call between batches: raises if the run is cancelled or its window has ended."""
@@ -137,7 +129,7 @@ class QualityTask(CommunicationChannel[Findings | None, Assignment], Protocol):
     """Finds what is wrong in a database, and may repair it.
 
     It declares `supports_dry_run` if it may be run and then rolled back. It may also have
-    `validate(assignment)`, which raises if the task cannot work, and answers a list of advice.
+    `validate(assignment)`, which raises if the task cannot work, or returns a list of advice.
     """
 
 
@@ -145,14 +137,18 @@ class Journal(CommunicationChannel[Findings, Assignment], Protocol):
     """Reverses what the assignment's task did in the run that `options.undo` names."""
 
     def tasks(self, assignment: Assignment) -> Sequence[str]:
-        """The tasks that it holds of that run, the last one first."""
+        """Return the tasks that it holds of that run, the last one first."""
+        ...
+
+    def starts(self, assignment: Assignment, run: int) -> Sequence[datetime]:
+        """Return when each of this job's runs with that id started, in whichever job store."""
         ...
 
     def expire(self, assignment: Assignment) -> None:
         """Forget the runs whose time is up."""
 
 
-class Link(Protocol):
+class OpenSession(Protocol):
     """An open connection, which can say what its errors mean."""
 
     connection: Connection
@@ -163,6 +159,14 @@ class Link(Protocol):
 class LiveDatabase(Database, Protocol):
     """A database that others use meanwhile."""
 
-    def session(self, run: RunContext, *, lock_timeout: timedelta) -> AbstractContextManager[Link]:
-        """A connection that cancelling the run interrupts, and whose lock waits time out."""
+    @property
+    def address(self) -> str: ...
+
+    @property
+    def journal(self) -> Journal: ...
+
+    def session(
+        self, run: RunContext, *, lock_timeout: timedelta
+    ) -> AbstractContextManager[OpenSession]:
+        """Open a connection that cancelling the run interrupts, and whose lock waits time out."""
         ...

@@ -1,18 +1,19 @@
-"""The built-in data-quality tasks, a file each, over one mechanism.
+"""The built-in data-quality tasks, and the one mechanism behind them.
 
-A `task` says which rows are at fault and what to do with some of them. Its `repair` collects
-their keys, applies the guards and works through them. Each `batch` copies rows to the `journal`
-and changes them in one transaction, as `steps` that `undo` takes back.
+Each of the `tasks` says which rows are at fault and how to repair some of them. The `engine`
+collects their keys, applies the guards and works through them in batches. A batch copies its rows
+to the `journal` in the transaction that changes them, and an undo reads them from there. All three
+reach the database through a `workspace`.
 """
 
-from .check import Check, Range
-from .directories import Directories
-from .duplicates import Duplicates, Referrer
-from .fill import Fill, Lookup
-from .mappings import Mappings
-from .orphans import Orphans
-from .purge import Purge
-from .rollup import Rollup
+from .tasks.check import Check, Range
+from .tasks.directories import Directories
+from .tasks.duplicates import Duplicates, Referrer
+from .tasks.fill import Fill, Lookup
+from .tasks.mappings import Mappings
+from .tasks.orphans import Orphans
+from .tasks.purge import Purge
+from .tasks.rollup import Rollup
 
 __all__ = [
     "Check",

@@ -1,4 +1,4 @@
-"""Tables as the tasks' statements use them."""
+"""Tables and sets of rows, as the tasks' statements use them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,45 +7,35 @@ from typing import Any, Self
 import sqlalchemy as sa
 
 from ...framework import Column, HeadraceError
+from ...framework.columns import find_column
 from ...framework.errors import choices
-from ..databases.portable import Catalog, Name
+from ..databases.portable import Name
 from ..databases.portable.repairs import Query, Sql
 
 
 def expression(sql: str | None) -> Sql:
-    """SQL from the config, in which a colon or a percent sign is only text. None is true."""
+    """Return SQL from the config, in which a colon or a percent sign is only text. None is true."""
     # The line break ends any comment.
     return sa.literal_column(f"({sql}\n)") if sql else sa.true()
 
 
 def subquery(sql: str, columns: Iterable[str], name: str) -> sa.Subquery:
-    """A query from the config, as a table."""
+    """Return a query from the config, as a table."""
     text = sa.text(sql.strip().rstrip(";").replace(":", r"\:") + "\n")
     return text.columns(*map(sa.column, columns)).subquery(name)
 
 
-def pairwise(left: Sequence[Sql], right: Sequence[Sql]) -> Sql:
-    return sa.and_(*(a == b for a, b in zip(left, right, strict=True)))
-
-
-def filled(columns: Iterable[Sql]) -> Sql:
+def all_set(columns: Iterable[Sql]) -> Sql:
     return sa.and_(*(column.is_not(None) for column in columns))
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
-    """A table of the user's."""
-
+class UserTable:
     name: Name
     columns: dict[str, Column]
     key: tuple[str, ...]
     """Empty if it has none."""
     clause: Any
-
-    @classmethod
-    def of(cls, catalog: Catalog, name: Name) -> Self | None:
-        columns = {column.name: column for column in catalog.columns(name)}
-        return cls(name, columns, catalog.key(name), name.clause(*columns)) if columns else None
 
     def __str__(self) -> str:
         return str(self.name)
@@ -54,16 +44,12 @@ class Target:
         return self.clause.c[self.column(name).name]
 
     def column(self, name: str) -> Column:
-        if name in self.columns:
-            return self.columns[name]
-        # A foreign key in SQLite may spell a column otherwise than its table does.
-        alike = [column for column in self.columns.values() if column.name.lower() == name.lower()]
-        if len(alike) != 1:
+        if (found := find_column(name, self.columns)) is None:
             raise HeadraceError(f"{self} has no column {name}. {choices(name, self.columns)}")
-        return alike[0]
+        return self.columns[found]
 
     def names(self, names: Iterable[str]) -> tuple[str, ...]:
-        """As the table spells them."""
+        """Return the names as the table spells them."""
         return tuple(self.column(name).name for name in names)
 
     def pick(self, names: Iterable[str]) -> list[Sql]:
@@ -72,20 +58,21 @@ class Target:
     def named(self, names: Iterable[str]) -> dict[str, Sql]:
         return {name: self[name] for name in names}
 
-    def identity(self) -> list[Sql]:
-        """The key's columns."""
+    def key_columns(self) -> list[Sql]:
         if not self.key:
             raise HeadraceError(
                 f'{self} has no primary key. Name the columns that identify a row: key = ["..."].'
             )
         return self.pick(self.key)
 
-    @property
-    def ambiguous(self) -> str:
-        return f"({', '.join(self.key)}) does not identify one row of {self}. Give a key that does."
+    def ambiguous_key(self) -> HeadraceError:
+        return HeadraceError(
+            f"Refused: ({', '.join(self.key)}) does not identify one row of {self}. "
+            "Give a key that does."
+        )
 
     def rows(self, *conditions: Sql) -> Query:
-        """A query that is good for counting them."""
+        """Return a query that is good for counting them."""
         one = sa.literal_column("1").label("_one")
         return sa.select(one).select_from(self.clause).where(*conditions)
 
@@ -98,34 +85,40 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Some rows of a table of ours: a worklist, or the journal."""
+class RowSet:
+    """Some rows of a table of ours, whose first column only serves to pick them."""
 
-    columns: Sequence[Sql]
+    clause: sa.TableClause
     where: Sql
     size: int
+
+    @property
+    def table(self) -> Name:
+        return Name(self.clause.schema, self.clause.name)
+
+    @property
+    def columns(self) -> Sequence[Sql]:
+        return list(self.clause.c)[1:]
 
     def select(self, columns: Iterable[Sql] | None = None) -> Query:
         return sa.select(*(self.columns if columns is None else columns)).where(self.where)
 
 
 @dataclass(frozen=True)
-class Worklist:
-    """A temporary table of numbered rows: mostly the keys of those at fault, in order."""
+class Worklist(RowSet):
+    """Numbered rows in a temporary table: mostly the keys of the rows at fault, in order."""
 
-    name: Name
-    clause: sa.TableClause
-    size: int
-    first: int
-    last: int
+    numbers: range
 
-    @property
-    def all(self) -> Rows:
-        number, *columns = self.clause.c
-        return Rows(columns, number.between(self.first, self.last), self.size)
+    @classmethod
+    def of(cls, clause: sa.TableClause, numbers: range, most: int) -> Self:
+        # A server may skip numbers, so the size of a slice is an upper bound.
+        where = clause.c[0].between(numbers.start, numbers.stop - 1)
+        return cls(clause, where, min(len(numbers), most), numbers)
+
+    def part(self, numbers: Sequence[int]) -> Self:
+        return self.of(self.clause, range(numbers[0], numbers[-1] + 1), self.size)
 
     def slices(self, size: int) -> Iterator[Self]:
-        for first in range(self.first, self.last + 1, size):
-            last = min(first + size - 1, self.last)
-            # A server may skip numbers, which makes the size an upper bound.
-            yield replace(self, size=min(last - first + 1, self.size), first=first, last=last)
+        for start in range(0, len(self.numbers), size):
+            yield self.part(self.numbers[start : start + size])

@@ -1,8 +1,7 @@
-"""What repairing and undoing share: tables, worklists, samples and patient transactions."""
+"""What repairing and undoing share: the catalog, worklists, transactions and findings."""
 
-import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import count
 from typing import Any, TypeVar
@@ -12,63 +11,62 @@ import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
 from ...framework import HeadraceError, Kind, Sample
+from ...framework.backoff import Backoff
 from ...framework.errors import choices
-from ...framework.quality import Assignment, Findings, without_values
+from ...framework.quality import Assignment, Findings
+from ...framework.samples import masked_sample, without_values
+from ..databases import session_of
+from ..databases.dialects import dialect_module
 from ..databases.portable import Name, Reference
-from ..databases.portable.repairs import Query, Repairs, Sql, numbered
-from .tables import Rows, Target, Worklist, pairwise
+from ..databases.portable.repairs import Query, RepairDialect, Sql, all_equal, numbered
+from ..halving import failures
+from .tables import RowSet, UserTable, Worklist
 
 T = TypeVar("T")
 
-_SECRET = re.compile(
-    r"passw|pwd|passphrase|secret|token|hash|salt|credential|(api|private).?key", re.I
-)
-_SHOWN_COLUMNS, _SHOWN_LENGTH = 16, 200
+_SHOWN_COLUMNS = 16
 _TURN_SECONDS = 0.75  # With a waiting writer's 0.1 s between tries, that stays under a second.
 _VERBS = {"inserted": "insert", "updated": "update", "deleted": "delete"}
 
 
-class Skipped(HeadraceError):
+class RowsSkipped(HeadraceError):
     """A statement passed, but left some of its rows out."""
 
 
 class Workspace:
     """One task's use of its connection."""
 
-    def __init__(self, assignment: Assignment, samples: int = 10) -> None:
+    def __init__(self, assignment: Assignment, samples: int = 20) -> None:
         self.assignment, self.run = assignment, assignment.run
         self.connection = assignment.connection
-        self.sql = Repairs.on(self.connection)
+        self.session = session_of(self.connection)
+        repairs = dialect_module(self.connection.dialect.name, "repairs")
+        self.dialect: RepairDialect = repairs.REPAIRS(self.session)
+        self.sql, self.catalog = self.dialect.sql, self.session.catalog
+        self.computed, self.rules = cache(self.catalog.computed), cache(self.dialect.rules)
+        self._indexes = cache(self.dialect.indexes)
         self.findings = Findings()
         self._samples = samples
-        self.computed = cache(self.sql.catalog.computed)
-        self.indexes = cache(self.sql.indexes)
-        self.delete_triggers = cache(self.sql.delete_triggers)
-        self.stamps = cache(self.sql.stamps)
-        self._tables: dict[Name, Target | None] = {}
-        prefix = f"_headrace_{uuid4().hex[:8]}_"
-        self.labels = (f"{prefix}{n}" for n in count())
-        """Names for temporary tables."""
-        self._turn_began: float | None = None
-        self._last_began = 0.0
+        self._tables: dict[Name, UserTable] = {}
+        self._token, self._numbers = uuid4().hex[:8], count()
         self._copies: list[Worklist] = []
+        self._turn_began = self._last_began = 0.0
 
-    @cached_property
-    def references(self) -> list[Reference]:
-        return self.sql.catalog.references()
+    # The catalog
 
-    def find(self, name: Name) -> Target | None:
-        if not self._tables.get(name):
-            self._tables[name] = Target.of(self.sql.catalog, name)
-        return self._tables[name]
+    def find(self, name: Name) -> UserTable | None:
+        if name not in self._tables and (found := self.catalog.columns(name)):
+            columns, key = {column.name: column for column in found}, self.catalog.key(name)
+            self._tables[name] = UserTable(name, columns, key, name.clause(*columns))
+        return self._tables.get(name)
 
     def locate(self, text: str) -> Name:
         """Read "table" or "schema.table"."""
         schema, dot, table = text.partition(".")
-        plain = self.sql.name(None, text)
-        return self.sql.name(schema, table) if dot and not self.find(plain) else plain
+        plain = self.catalog.name(None, text)
+        return self.catalog.name(schema, table) if dot and not self.find(plain) else plain
 
-    def table(self, name: str | Name) -> Target:
+    def table(self, name: str | Name) -> UserTable:
         name = name if isinstance(name, Name) else self.locate(name)
         if found := self.find(name):
             return found
@@ -77,127 +75,125 @@ class Workspace:
             raise HeadraceError(
                 f"There is no schema {name.schema}. {choices(name.schema, schemas)}"
             )
-        own = self.sql.catalog.bookkeeping("").table or None
-        known = [t for t in self.sql.catalog.tables(name.schema) if not (own and t.startswith(own))]
+        own = self.catalog.bookkeeping("").table or None
+        known = [t for t in self.catalog.tables(name.schema) if not (own and t.startswith(own))]
         if name.table in known:
             raise HeadraceError(f"The login has no right to read {name}. Grant it.")
         raise HeadraceError(f"There is no table {name}. {choices(name.table, known)}")
 
-    def referrers(self, table: Target, columns: Iterable[str] = ()) -> list[Reference]:
-        """The foreign keys to a table, or only those to any of some columns."""
+    @cached_property
+    def references(self) -> list[Reference]:
+        """Every foreign key, enforced or not."""
+        return self.catalog.references()
+
+    def referrers(self, table: UserTable, columns: Iterable[str] = ()) -> list[Reference]:
+        """Return the enforced foreign keys to a table, or only those to any of some columns."""
         names = set(table.names(columns))
-        found = (reference for reference in self.references if reference.parent == table.name)
+        found = (r for r in self.references if r.enforced and r.parent == table.name)
         return [r for r in found if not names or names & set(table.names(r.parent_columns))]
 
-    def parents(self, table: Target) -> list[Reference]:
-        return [reference for reference in self.references if reference.child == table.name]
+    def parents(self, table: UserTable) -> list[Reference]:
+        return [r for r in self.references if r.enforced and r.child == table.name]
 
-    def spreads(self, table: Target, referrers: Sequence[Reference]) -> bool:
-        """Whether deleting rows may change others."""
-        return any(r.cascades for r in referrers) or bool(self.delete_triggers(table.name))
+    def indexes(self, table: UserTable) -> list[tuple[tuple[str, ...], bool]]:
+        primary = self.table(table.name).key
+        return self._indexes(table.name) + ([(primary, True)] if primary else [])
 
-    def uniques(self, table: Target) -> set[tuple[str, ...]]:
-        """The columns of each unique index that has no expression."""
-        return {names for names, unique in self.indexes(table.name) if unique and all(names)}
+    def unique_indexes(self, table: UserTable) -> set[tuple[str, ...]]:
+        """Return the columns of each unique index that has no expression."""
+        return {names for names, unique in self.indexes(table) if unique and all(names)}
 
-    def used(self, table: Target, reference: Reference) -> Sql:
-        """Whether a reference refers to a row."""
+    # Conditions
+
+    def is_referred_to(self, table: UserTable, reference: Reference) -> Sql:
         child = self.table(reference.child).alias("_child")
         own = table.pick(reference.parent_columns)
-        return child.has(pairwise(own, child.pick(reference.columns)))
+        return child.has(all_equal(own, child.pick(reference.columns)))
 
-    def listed(self, table: Target, keys: Query) -> Sql:
-        """Whether a row's key is among a query's."""
+    def has_key_in(self, table: UserTable, keys: Query) -> Sql:
         primary = table.key == self.table(table.name).key
         plain = all(table.column(name).type.kind is not Kind.OTHER for name in table.key)
-        return (self.sql.keyed if primary and plain else self.sql.among)(table.identity(), keys)
+        return self.sql.among(table.key_columns(), keys, indexed=primary and plain)
 
-    def alike(self, table: Target, column: str, value: Sql) -> Sql:
+    def equals(self, table: UserTable, column: str, value: Sql) -> Sql:
         """Whether a column has a value, which may be NULL."""
         nullable = table.column(column).nullable
         return self.sql.equal(table[column], value) if nullable else table[column] == value
 
-    def collect(self, query: Query, order: Sequence[Sql] = ()) -> Worklist:
-        """Keep a query's rows in the database, numbered."""
-        query = numbered(query)
-        name = self.sql.worklist(next(self.labels), query, order)
-        clause = name.clause(self.sql.number, *query.selected_columns.keys())
-        number = clause.c[self.sql.number]
-        extent = sa.select(sa.func.count(), sa.func.min(number), sa.func.max(number))
+    # Rows
+
+    def temporary(self, query: Query, lasting: bool = False) -> Name:
+        label = f"_headrace_{self._token}_{next(self._numbers)}"
+        return self.dialect.temporary(label, query, lasting)
+
+    def collect(self, query: Query, order: Sequence[Sql] = (), lasting: bool = False) -> Worklist:
+        """Keep a query's rows in the database, numbered: for this transaction, or `lasting`."""
+        query, number = numbered(query), self.dialect.row_number
+        if number:
+            name = self.temporary(query.order_by(*order), lasting)
+        else:
+            anyhow = sa.select(sa.null()).scalar_subquery()
+            position = sa.func.row_number().over(order_by=order or anyhow).label(number := "_n")
+            name = self.temporary(query.add_columns(position), lasting)
+            self.dialect.index(name, [number])
+        clause = name.clause(number, *query.selected_columns.keys())
+        extent = sa.select(sa.func.count(), sa.func.min(clause.c[0]), sa.func.max(clause.c[0]))
         size, first, last = self.connection.execute(extent).one()
-        return Worklist(name, clause, size, first or 1, last or 0)
+        return Worklist.of(clause, range(first or 1, (last or 0) + 1), size)
 
-    def again(self, query: Query) -> Query:
-        """The rows of a query on a temporary table, for a statement that names that table too.
-
-        They last until the next transaction.
-        """
-        if not self.sql.opens_once:
+    def reopened(self, query: Query) -> Query:
+        """Return a query on a temporary table, fit for a statement that names that table too."""
+        if self.dialect.reopens_temporary:
             return query
         self._copies.append(self.collect(query))
-        return self._copies[-1].all.select()
+        return self._copies[-1].select()
 
     def count(self, query: Query, limit: int | None = None) -> int:
-        if limit is not None:
-            query = query.limit(limit)
-        return self.connection.scalar(sa.select(sa.func.count()).select_from(query.subquery())) or 0
+        rows = (query if limit is None else query.limit(limit)).subquery()
+        return self.connection.scalar(sa.select(sa.func.count()).select_from(rows)) or 0
 
-    def lock(self, table: Target, *where: Sql) -> None:
-        self.count(self.sql.locking(table.rows(*where), table.clause))
+    def lock(self, table: UserTable, *where: Sql) -> None:
+        self.count(self.dialect.locking(table.rows(*where), table.clause))
 
-    def sift(
-        self,
-        work: Worklist,
-        attempt: Callable[[Rows], object],
-        refused: Callable[[Rows, str], object],
-    ) -> None:
-        """Attempt rows, and halve them until each one that the database refuses stands alone."""
-        try:
-            attempt(work.all)
-            return
-        except DBAPIError as error:
-            if not self.sql.session.refusal(error):
-                raise
-            reason = self.run.secrets.hide(without_values(self.sql.session.message(error)))
-        except Skipped:
-            reason = "a trigger or rule skips it"
-        if work.first == work.last:
-            refused(work.all, reason)
-            return
-        for half in work.slices((work.last - work.first) // 2 + 1):
-            self.sift(half, attempt, refused)
+    def refused_rows(
+        self, work: Worklist, change: Callable[[RowSet], object]
+    ) -> Iterator[tuple[RowSet, str]]:
+        """Change all rows that can be changed, and yield each other one with the reason."""
 
-    def transact(self, work: Callable[[], T]) -> T:
+        def attempt(numbers: Sequence[int]) -> str | None:
+            try:
+                change(work.part(numbers))
+            except RowsSkipped:
+                return "a trigger or rule skips it"
+            except DBAPIError as error:
+                if not self.session.refusal(error):
+                    raise
+                return self.run.secrets.hide(without_values(self.session.message(error)))
+            return None
+
+        for number, reason in failures(work.numbers, attempt):
+            yield work.part([number]), reason
+
+    # Transactions
+
+    def transact(self, work: Callable[[], T], unchecked: Sequence[Name] = ()) -> T:
         """Do and commit some work. If a lock is in the way, let go of ours and try again."""
-        import tenacity
 
         def attempt() -> T:
-            self.connection.commit()
-            self.sql.session.begin_writing()
-            try:
+            with self.dialect.transaction(unchecked):
                 result = work()
                 self.run.fence()
-                self.connection.commit()
-            except BaseException:
-                self.connection.rollback()
-                if not self.connection.invalidated:  # SQLAlchemy sends none after a failed commit.
-                    self.sql.session.driver.rollback()
-                raise
-            return result
+                return result
 
         while self._copies:
-            self.sql.discard(self._copies.pop().name)
+            self.dialect.drop_temporary(self._copies.pop().table)
         self._take_turns()
+        seconds = self.assignment.lock_timeout.total_seconds()
+        backoff = Backoff(within=seconds, first=0.02, longest=1, jitter=True)
         try:
-            return tenacity.Retrying(
-                retry=tenacity.retry_if_exception(self.sql.busy),
-                stop=tenacity.stop_after_delay(self.assignment.lock_timeout),
-                wait=tenacity.wait_random_exponential(0.02, 1),
-                sleep=self.run.sleep,
-                reraise=True,
-            )(attempt)
+            return backoff.call(attempt, self.dialect.is_lock_error, self.run)
         except DBAPIError as error:
-            if not self.sql.busy(error):
+            if not self.dialect.is_lock_error(error):
                 raise
             raise HeadraceError(
                 "Someone else held a lock for longer than the job's lock_timeout. "
@@ -206,23 +202,24 @@ class Workspace:
 
     def _take_turns(self) -> None:
         """Let other writers in, if one more transaction like the last would overrun our turn."""
-        now = time.monotonic()
-        if self._turn_began is None:
-            self.sql.prepare()
+        now, pause = time.monotonic(), self.dialect.pause
+        if not self._turn_began:
             self._turn_began = now
-        elif self.sql.pause and now + (now - self._last_began) > self._turn_began + _TURN_SECONDS:
+        elif pause and now + (now - self._last_began) > self._turn_began + _TURN_SECONDS:
             self.connection.commit()
-            self.run.sleep(self.sql.pause)
+            self.run.sleep(pause)
             self._turn_began = now = time.monotonic()
         self._last_began = now
+
+    # Findings
 
     def add(self, findings: Findings) -> None:
         self.findings += findings
         self.assignment.report(self.findings)
 
-    def room(self, action: str, pending: Sequence[Sample] = ()) -> int:
-        """How many more samples of an action are wanted."""
-        return self._samples - sum(s.action == action for s in (*self.findings.samples, *pending))
+    def note(self, text: str) -> None:
+        if text not in self.findings.notes:
+            self.add(Findings(notes=[text]))
 
     def sample(
         self,
@@ -236,7 +233,7 @@ class Workspace:
     ) -> None:
         """Add some of a query's rows as samples, showing the given values."""
         action = _VERBS.get(action, action)
-        if (room := self.room(action, into.samples)) <= 0:
+        if (room := self._room(into, action)) <= 0:
             return
         groups = {"key": key, "before": before, "after": after}
         fields = [
@@ -244,19 +241,29 @@ class Workspace:
             for group, values in groups.items()
             for name, value in list(values.items())[:_SHOWN_COLUMNS]
         ]
-        shown = (self.sql.shown(value).label(f"_{n}") for n, (*_, value) in enumerate(fields))
+        shown = (self.sql.readable(value).label(f"_{n}") for n, (*_, value) in enumerate(fields))
         query = query.with_only_columns(*shown, maintain_column_froms=True)
         for row in self.connection.execute(query.limit(room)):
-            texts: dict[str, Any] = {group: {} for group in groups}
+            values: dict[str, dict[str, object]] = {group: {} for group in groups}
             for (group, name, _), value in zip(fields, row, strict=True):
-                texts[group][name] = self.text(name, value)
-            into.samples.append(Sample(action=action, reason=reason, **texts))
+                values[group][name] = value
+            self.show(into, action, reason, **values)
 
-    def text(self, column: str, value: object) -> str | None:
-        """A value as it may be shown and stored outside the database."""
-        if value is None:
-            return None
-        if _SECRET.search(column):
-            return "***"
-        text = self.run.secrets.hide(f"0x{value.hex()}" if isinstance(value, bytes) else str(value))
-        return text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "…"
+    def show(
+        self, into: Findings, action: str, reason: str | None, **groups: Mapping[str, object]
+    ) -> None:
+        """Add one sample, with its `key`, `before` and `after`, if more are wanted."""
+        if self._room(into, action) > 0:
+            texts: Any = {g: {n: _text(v) for n, v in own.items()} for g, own in groups.items()}
+            sample = Sample(action=action, reason=reason, **texts)
+            into.samples.append(masked_sample(sample, self.run.secrets))
+
+    def _room(self, pending: Findings, action: str) -> int:
+        taken = (*self.findings.samples, *pending.samples)
+        return self._samples - sum(sample.action == action for sample in taken)
+
+
+def _text(value: object) -> str | None:
+    if value is None:
+        return None
+    return f"0x{value.hex()}" if isinstance(value, bytes) else str(value)

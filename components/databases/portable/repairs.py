@@ -1,10 +1,14 @@
-"""The statements that repairs are made of, in standard SQL. Rows never leave the database."""
+"""What repairs need of a database, in standard SQL. Rows never leave the database.
+
+A database's own repairs.py overrides what differs. Start with `transaction`, `is_lock_error`,
+`rules` and `start_of`, which standard SQL has no words for.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
 from hashlib import sha256
-from importlib import import_module
 from typing import Any, ClassVar, Literal
 
 import sqlalchemy as sa
@@ -13,7 +17,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from ....framework import ColumnType, HeadraceError, Kind
 from ..widths import holds
-from .catalog import Name, Reference
+from .catalog import Name
 from .session import Session
 
 Sql = sa.ColumnElement[Any]
@@ -23,219 +27,97 @@ Period = Literal["hour", "day", "month"]
 NEVER = sa.literal_column("1") == sa.literal_column("0")
 """Unlike `false()`, this does not make SQLAlchemy drop the conditions beside it."""
 
-_FOLDERS = {"mariadb": "mysql"} | {n: n for n in ("mssql", "mysql", "postgresql", "sqlite")}
 
-
-class Statement(sa.Executable, sa.ClauseElement):
-    """SQL text around a query, which keeps its parameters."""
+class Prefixed(sa.Executable, sa.ClauseElement):
+    """SQL text before a query, which keeps its parameters."""
 
     inherit_cache = False
 
-    def __init__(self, before: str, query: Query, after: str = "") -> None:
-        self.before, self.query, self.after = before, query, after
+    def __init__(self, prefix: str, query: Query) -> None:
+        self.prefix, self.query = prefix, query
 
 
-@compiles(Statement)
-def _render(statement: Statement, compiler: SQLCompiler, **options: Any) -> str:
-    return f"{statement.before} {compiler.process(statement.query, **options)}{statement.after}"
+@compiles(Prefixed)
+def _render(statement: Prefixed, compiler: SQLCompiler, **options: Any) -> str:
+    return f"{statement.prefix} {compiler.process(statement.query, **options)}"
 
 
 def numbered(query: Query) -> Query:
-    """The query, with names for its columns that cannot be mistaken for the user's."""
+    """Return the query with names for its columns that cannot be mistaken for the user's."""
     labelled = (column.label(f"_{n}") for n, column in enumerate(query.selected_columns))
     return query.with_only_columns(*labelled, maintain_column_froms=True)
 
 
-class Repairs:
-    """Each kind of database refines this in its own repairs.py."""
+def all_equal(left: Sequence[Sql], right: Sequence[Sql]) -> Sql:
+    return sa.and_(*(a == b for a, b in zip(left, right, strict=True)))
 
-    number: ClassVar[str] = "_n"
-    """The column that numbers the rows of a worklist."""
-    can_break_references: ClassVar[bool] = False
-    """Whether `unchecked` has any effect."""
+
+@dataclass(frozen=True)
+class TableRules:
+    """What else happens when a table's rows change."""
+
+    refusal: str | None = None
+    """Why no change to it could be undone."""
+    triggers: Mapping[str, bool] | None = field(default_factory=dict)
+    """Whether each of its triggers fires on delete. None, if the login cannot see them."""
+    stamps: Mapping[str, Sql] = field(default_factory=dict)
+    """The columns that every update sets, with what it sets them to."""
+    nulled: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
+    """By a foreign key's columns: the only ones that its ON DELETE SET NULL sets."""
+    may_dangle: bool = False
+    """Whether rows may break its foreign keys, and an `unchecked` transaction can restore them."""
+
+
+class RepairSql:
+    """Builds conditions and values."""
+
     loosely_typed: ClassVar[bool] = False
     """Whether a column of numbers can hold text."""
-    opens_once: ClassVar[bool] = False
-    """Whether a statement may name a temporary table only once."""
-    largest_batch: ClassVar[int] = 1_000_000
-    pause: ClassVar[float] = 0
-    """Seconds to stand back now and then, where waiting writers do not queue."""
+    prefers_in: ClassVar[bool] = False
+    """Whether NOT EXISTS may run its query again for every row, while IN keeps the query's rows."""
 
-    def __init__(self, session: Session) -> None:
-        self.session, self.catalog, self.connection = session, session.catalog, session.connection
-        self.storage = session.storage
-        self.spell, self.listed = session.storage.table, session.storage.names
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
 
-    @staticmethod
-    def on(connection: sa.Connection) -> "Repairs":
-        folder = _FOLDERS.get(connection.dialect.name, "portable")
-        package = import_module(f"..{folder}", __package__)
-        return import_module(".repairs", package.__name__).REPAIRS(package.SESSION(connection))
-
-    # Transactions
-
-    def prepare(self) -> None:
-        """Set the connection up for batches, which must not wait long while they hold locks."""
-
-    def busy(self, error: BaseException) -> bool:
-        """Whether a lock was in the way, so that another try may pass."""
-        return False
-
-    def locking(self, query: Query, table: sa.TableClause) -> Query:
-        """The query, keeping others from changing the table's rows that it finds."""
-        return query.with_for_update(of=table)
-
-    @contextmanager
-    def unchecked(self) -> Iterator[None]:
-        """Let the transactions in the block break foreign keys."""
-        yield
-
-    # Tables
-
-    def name(self, schema: str | None, table: str) -> Name:
-        """A name from the config, spelled as foreign keys spell it."""
-        return self.catalog.name(schema, table)
-
-    def storable(self, value: Sql, type: ColumnType) -> Sql:
-        """A column, as what a table that keeps its values is created from."""
-        return value
-
-    def create(self, name: Name, query: Query, index: Sequence[str]) -> None:
-        """Create a table from a query, with the types of its columns."""
-        self.connection.execute(Statement(f"CREATE TABLE {self.spell(name)} AS", query))
-        self.index(name, index)
-
-    def temporary(self, label: str, query: Query) -> Name:
-        """The same, for this connection alone, and without ending its transaction."""
-        self.connection.execute(Statement(f"CREATE TEMPORARY TABLE {label} AS", query))
-        return Name(None, label)
-
-    def worklist(self, label: str, query: Query, order: Sequence[Sql]) -> Name:
-        """A temporary table whose rows can be found by their `number`."""
-        number = sa.func.row_number().over(order_by=order or sa.select(sa.null()).scalar_subquery())
-        name = self.temporary(label, query.add_columns(number.label(self.number)))
-        self.index(name, [self.number])
-        return name
-
-    def index(self, name: Name, columns: Sequence[str]) -> None:
-        label = f"ix_{sha256(repr((name, columns)).encode()).hexdigest()[:16]}"
-        self.storage.execute(f"CREATE INDEX {label} ON {self.spell(name)} ({self.listed(columns)})")
-
-    def discard(self, temporary: Name) -> None:
-        self.connection.exec_driver_sql(f"DROP TABLE {self.spell(temporary)}")
-
-    def indexes(self, name: Name) -> list[tuple[tuple[str, ...], bool]]:
-        """The columns of each index over all of a table's rows, and whether it is unique."""
-        found = sa.inspect(self.connection).get_indexes(name.table, name.schema)
-        whole = [i for i in found if not any("where" in o for o in i.get("dialect_options", ()))]
-        listed = [(tuple(c or "" for c in i["column_names"]), bool(i["unique"])) for i in whole]
-        return [*listed, *([(key, True)] if (key := self.catalog.key(name)) else [])]
-
-    def require_undoable(self, name: Name) -> None:
-        """Raise if a change to the table could not be taken back."""
-        if name.table in self.catalog.views(name.schema):
-            raise HeadraceError(f"{name} is a view, so no repair is safe. Name its table.")
-
-    def delete_triggers(self, name: Name) -> list[str]:
-        return []
-
-    def stamps(self, name: Name) -> dict[str, Sql]:
-        """The columns that every update sets by itself, with what it sets them to."""
-        return {}
-
-    def nulled(self, reference: Reference) -> tuple[str, ...]:
-        """The columns that ON DELETE SET NULL sets."""
-        return reference.columns
-
-    def _plan(self, explain: str, query: Query) -> list[dict[str, Any]]:
-        """The rows of a query's plan. They come from the driver, as they are not the query's."""
-        with self.connection.execute(Statement(explain, query)) as result:
-            cursor: Any = result.cursor
-            names = [column[0] for column in cursor.description]
-            return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
-
-    def _about(self, name: Name, sql: str, **values: object) -> list[str]:
-        """The answers to a query about the :table of a :schema."""
-        return list(self.connection.scalars(sa.text(sql), name._asdict() | values))
-
-    # Changes. Each answers how many rows it changed.
-
-    def insert(self, table: sa.TableClause, columns: Sequence[str], query: Query) -> int:
-        statement = sa.insert(table).from_select(list(columns), query)
-        return self.connection.execute(statement.execution_options(preserve_rowcount=True)).rowcount
-
-    def restore(self, table: sa.TableClause, columns: Sequence[str], query: Query) -> int:
-        """Insert rows with the ids that they had."""
-        return self.insert(table, columns, query)
-
-    def update(self, table: sa.TableClause, values: Mapping[str, Sql], joined: Sql) -> int:
-        """Update the rows that meet a condition, in which other tables may stand."""
-        return self.connection.execute(sa.update(table).where(joined).values(dict(values))).rowcount
-
-    def delete(self, table: sa.TableClause, *joined: Sql) -> int:
-        """Delete the rows that meet conditions, in which other tables may stand."""
-        return self.connection.execute(sa.delete(table).where(*joined)).rowcount
-
-    def delete_among(self, table: sa.TableClause, columns: Sequence[Sql], query: Query) -> int:
-        return self.delete(table, self.among(columns, query))
-
-    def move(self, table: sa.TableClause, where: Sql, into: sa.TableClause, tag: Sql) -> int | None:
-        """Delete rows and insert them elsewhere, after a tag, if one statement can do both."""
-        return None
-
-    # Expressions
-
-    def constant(self, value: object) -> Sql:
-        """A value from the config. The database reads text as the column's type."""
-        return sa.literal(value)
-
-    def among(self, columns: Sequence[Sql], query: Query) -> Sql:
-        """Whether a query has a row of these values."""
+    def among(self, columns: Sequence[Sql], query: Query, indexed: bool = False) -> Sql:
+        """Whether a query has a row of these values. `indexed`: they are a plain primary key."""
         left = sa.tuple_(*columns) if len(columns) > 1 else columns[0]
         return left.in_(query.correlate(None))
-
-    def keyed(self, key: Sequence[Sql], query: Query) -> Sql:
-        """The same for a primary key of plain types, whose index should find the rows."""
-        return self.among(key, query)
 
     def absent(self, columns: Sequence[Sql], query: Query, within: Query | None = None) -> Sql:
         """The opposite, which unlike NOT IN holds where there are NULLs.
 
         `within` is a hint: it has all the values that will be asked about.
         """
-        rows = query.subquery()
-        equal = (own == other for own, other in zip(columns, rows.c, strict=True))
-        return ~sa.exists(1).where(*equal).correlate_except(rows)
-
-    def _among_some(self, columns: Sequence[Sql], query: Query, within: Query | None) -> Sql:
-        """For an `absent` that is made of IN, which reads all of its query."""
+        if not self.prefers_in:
+            rows = query.subquery()
+            return ~sa.exists(1).where(all_equal(columns, list(rows.c))).correlate_except(rows)
         if within is not None:
             query = query.where(self.among(list(query.selected_columns), within))
-        return self.among(columns, query)
+        return sa.case((self.among(columns, query), 0), else_=1) == 1
 
     def unmatched(self, query: Query, own: Sequence[Sql], other: Query, lead: bool = True) -> Query:
-        """The rows of a whole table whose `own` values are absent from another query.
+        """Return the rows of a whole table whose `own` values are absent from another query.
 
         `lead` puts them on the left of the comparison, where on SQLite their collation decides.
         """
-        (table,), rows = query.get_final_froms(), numbered(other).subquery("_other")
-        pairs = zip(own, rows.c, strict=True) if lead else zip(rows.c, own, strict=True)
-        joined = query.select_from(table.outerjoin(rows, sa.and_(*(a == b for a, b in pairs))))
-        joined = joined.where(rows.c[0].is_(None))
-        quicker = self.joins_quicker(query, joined, other)
-        return joined if quicker else query.where(self.absent(own, other))
-
-    def joins_quicker(self, alone: Query, joined: Query, other: Query) -> bool:
-        """Whether an outer join beats `absent`, where the planner will not choose between them."""
-        return False
-
-    def referred(self, value: Sql, parent: Name, column: str) -> Sql:
-        """A value, to be compared the way that a unique index on a table's column compares."""
-        return value
+        return query.where(self.absent(own, other))
 
     def equal(self, left: Sql, right: Sql) -> Sql:
         """Equal or both NULL, in a form that an index serves."""
         return sa.or_(left == right, sa.and_(left.is_(None), right.is_(None)))
+
+    def collated(self, value: Sql, table: Name, column: str) -> Sql:
+        """Return a value that compares the way a unique index on a table's column does."""
+        return value
+
+    def exactly(self, texts: Sequence[Sql]) -> list[Sql]:
+        """Return what else must be equal, where by default different texts count as the same."""
+        return []
+
+    def matches(self, column: Sql, pattern: str) -> Sql:
+        """Whether all of a text matches a regular expression, in letter case too."""
+        return self.readable(column).regexp_match(f"^(?:{pattern})$")
 
     def before(self, column: Sql, type: ColumnType, moment: datetime) -> Sql:
         """Whether a date or time is earlier. One without a zone is taken to be in the moment's."""
@@ -249,19 +131,16 @@ class Repairs:
     def start_of(self, period: Period, column: Sql, into: ColumnType) -> Sql:
         raise HeadraceError(f"Periods are not supported on {self.connection.dialect.name}.")
 
-    def matches(self, column: Sql, pattern: str) -> Sql:
-        """Whether all of a text matches a regular expression, in letter case too."""
-        return column.regexp_match(f"^(?:{pattern})$")
+    def constant(self, value: object, type: ColumnType) -> Sql:
+        """Return a value from the config, for a column of this type."""
+        return sa.literal(str(value) if isinstance(value, date | time) else value)
 
-    def as_text(self, value: Sql) -> Sql:
-        return sa.cast(value, sa.Unicode)
+    def readable(self, value: Sql) -> Sql:
+        """Return a value in a form that the driver can always fetch."""
+        return value
 
-    def exactly(self, texts: Sequence[Sql]) -> list[Sql]:
-        """What else must be equal, where by default different texts count as the same."""
-        return []
-
-    def shown(self, value: Sql) -> Sql:
-        """A value in a form that the driver can always read."""
+    def storable(self, value: Sql, type: ColumnType) -> Sql:
+        """Return a column as what a table that keeps its values is created from."""
         return value
 
     def rounded(self, value: Sql, target: ColumnType) -> Sql | None:
@@ -288,4 +167,115 @@ def _places(type: ColumnType) -> int | None:
     return {Kind.INTEGER: 0, Kind.DECIMAL: type.scale}.get(type.kind)
 
 
-REPAIRS = Repairs
+class RepairDialect:
+    """Runs statements. `insert`, `update` and the like return how many rows they changed."""
+
+    expressions: ClassVar[type[RepairSql]] = RepairSql
+    row_number: ClassVar[str | None] = None
+    """The column by which a temporary table numbers its rows, if it does."""
+    reopens_temporary: ClassVar[bool] = True
+    """Whether a statement may name a temporary table twice."""
+    largest_batch: ClassVar[int] = 1_000_000
+    pause: ClassVar[float] = 0
+    """Seconds to stand back now and then, where waiting writers do not queue."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.connection = session, session.connection
+        self.catalog, self.storage = session.catalog, session.storage
+        self.sql = self.expressions(self.connection)
+
+    @contextmanager
+    def transaction(self, unchecked: Sequence[Name] = ()) -> Iterator[None]:
+        """Commit the block as one batch, which must not wait long for a lock while it holds some.
+
+        It may break the foreign keys of the `unchecked` tables.
+        """
+        self.connection.commit()
+        self.session.begin_writing()
+        try:
+            yield
+            self.connection.commit()
+        except BaseException:
+            self.connection.rollback()
+            if not self.connection.invalidated:  # SQLAlchemy sends none after a failed commit.
+                self.session.driver.rollback()
+            raise
+
+    def is_lock_error(self, error: BaseException) -> bool:
+        return False
+
+    def locking(self, query: Query, table: sa.TableClause) -> Query:
+        """Return a query that keeps others from changing the table's rows that it finds."""
+        return query.with_for_update(of=table)
+
+    def rules(self, name: Name) -> TableRules:
+        return TableRules()
+
+    def indexes(self, name: Name) -> list[tuple[tuple[str, ...], bool]]:
+        """Return the columns of each index over all of a table's rows, and whether it is unique."""
+        found = sa.inspect(self.connection).get_indexes(name.table, name.schema)
+        whole = [i for i in found if not any("where" in o for o in i.get("dialect_options", ()))]
+        return [(tuple(c or "" for c in i["column_names"]), bool(i["unique"])) for i in whole]
+
+    def create(self, name: Name, query: Query, index: Sequence[str]) -> None:
+        """Create a table from a query, with the types of its columns."""
+        self.connection.execute(Prefixed(f"CREATE TABLE {self.storage.table(name)} AS", query))
+        self.index(name, index)
+
+    def temporary(self, label: str, query: Query, lasting: bool = False) -> Name:
+        """The same for this task alone. Unless it is `lasting`, it may end with the transaction."""
+        self.connection.execute(Prefixed(f"CREATE TEMPORARY TABLE {label} AS", query))
+        return Name(None, label)
+
+    def index(self, name: Name, columns: Sequence[str]) -> None:
+        label = f"ix_{sha256(repr((name, columns)).encode()).hexdigest()[:16]}"
+        table, names = self.storage.table(name), self.storage.names(columns)
+        self.storage.execute(f"CREATE INDEX {label} ON {table} ({names})")
+
+    def drop_temporary(self, name: Name) -> None:
+        self.storage.drop(name)
+
+    def allow_changes(self, name: Name) -> None:
+        """See to it that rows of a table of ours, which has no key, can be updated and deleted."""
+
+    def close(self) -> None:
+        """Drop the lasting temporary tables, unless closing the connection does."""
+
+    def insert(self, table: sa.TableClause, columns: Sequence[str], query: Query) -> int:
+        return self._change(sa.insert(table).from_select(list(columns), query))
+
+    def restore(self, table: sa.TableClause, columns: Sequence[str], query: Query) -> int:
+        """Insert rows with the ids that they had."""
+        return self.insert(table, columns, query)
+
+    def update(self, table: sa.TableClause, values: Mapping[str, Sql], joined: Sql) -> int:
+        """Update the rows that meet a condition, in which other tables may stand."""
+        return self._change(sa.update(table).where(joined).values(dict(values)))
+
+    def delete(self, table: sa.TableClause, *joined: Sql) -> int:
+        """Delete the rows that meet conditions, in which other tables may stand."""
+        return self._change(sa.delete(table).where(*joined))
+
+    def delete_among(self, table: sa.TableClause, columns: Sequence[Sql], query: Query) -> int:
+        return self._change(sa.delete(table).where(self.sql.among(columns, query)))
+
+    def move(self, table: sa.TableClause, where: Sql, into: sa.TableClause, tag: Sql) -> int | None:
+        """Delete rows and insert them elsewhere, after a tag, if one statement can do both."""
+        return None
+
+    def _change(self, statement: sa.Executable) -> int:
+        options = {"preserve_rowcount": True}
+        count = self.connection.execute(statement, execution_options=options).rowcount
+        if count < 0:
+            raise HeadraceError(
+                "Refused: the database does not say how many rows a statement changed, and the "
+                "guards depend on that. Turn row counts on for this login."
+            )
+        return count
+
+    def _about(self, name: Name, sql: str) -> Sequence[Any]:
+        """Return the rows of a query about the :table of a :schema."""
+        return self.connection.execute(sa.text(sql), name._asdict()).all()
+
+
+REPAIRS = RepairDialect

@@ -8,8 +8,7 @@ from sqlalchemy import event
 
 from headrace.components.databases import SqlDatabase
 from headrace.components.databases.portable import Name
-from headrace.components.quality.journal import SqlJournal
-from headrace.components.quality.repair import Repair
+from headrace.components.quality.engine.repair import Repair
 from headrace.controllers.data_quality import DataQualityController
 from headrace.framework import Clock, RunContext, RunOptions
 from headrace.framework.runs import Undo
@@ -80,12 +79,10 @@ class Erp:
 
     def controller(self, *tasks, lock_timeout=timedelta(seconds=20), **settings):
         named = {f"task {n}": task for n, task in enumerate(tasks, start=1)}
-        return DataQualityController(
-            self.database, named, SqlJournal(), lock_timeout=lock_timeout, **settings
-        )
+        return DataQualityController(self.database, named, lock_timeout=lock_timeout, **settings)
 
     def attempt(self, task, **options):
-        """Run one task, and answer its part."""
+        """Run one task, and return its part."""
         run = self.context(**options)
         self.controller(task).request(run)
         return run.parts["task 1"]
@@ -103,8 +100,8 @@ class Erp:
         assert self.snapshot() == before
         return part.error
 
-    def undo(self, id=None):
-        run = self.context(undo=Undo(run=id or self.last.id))
+    def undo(self, id=None, **more):
+        run = self.context(undo=Undo(run=id or self.last.id, **more))
         self.controller().request(run)
         assert [part.error for part in run.failed] == []
         return run.parts["task 1"]
@@ -112,7 +109,7 @@ class Erp:
     def round_trip(self, task, **options):
         """Shows that a dry run foretells a repair, which is complete, and which undo reverses.
 
-        Answers the repair's part, with the database repaired once more.
+        Returns the repair's part, with the database repaired once more.
         """
         before = self.snapshot()
         assert isinstance(self.controller(task).check(self.context()), list)
@@ -141,12 +138,12 @@ def after_batch(monkeypatch):
     """Calls an action with the number of each batch that has just been committed."""
 
     def install(action):
-        numbers, commit = count(1), Repair.commit
+        numbers, commit = count(1), Repair._commit
 
         def observed(*arguments, **settings):
             commit(*arguments, **settings)
             action(next(numbers))
 
-        monkeypatch.setattr(Repair, "commit", observed)
+        monkeypatch.setattr(Repair, "_commit", observed)
 
     return install

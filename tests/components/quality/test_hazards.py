@@ -17,7 +17,7 @@ from headrace.components.quality import (
     Rollup,
 )
 from headrace.framework import ConfigError, HeadraceError, Settings
-from headrace.framework.quality import Age, Assignment, without_values
+from headrace.framework.quality import Age, Assignment
 
 AGE = {"column": "at", "older_than": timedelta(days=1)}
 FIRST = {"table": "a", "where": "id = 1"}
@@ -165,6 +165,28 @@ def test_an_archive_of_another_kind_is_refused(erp_on, kind, own, archived):
     erp.table(f"a (id INT PRIMARY KEY, v {own})", "(1, NULL)", "(2, NULL)")
     erp.table(f"old (id INT, v {archived})")
     assert "old.v would round or change" in erp.refused(Purge(**FIRST, archive="old"))
+
+
+def stamp(erp, when):
+    if erp.kind == "sqlite":
+        trigger(erp, f"AFTER {when}", "a", "UPDATE a SET made = 2027 WHERE id = NEW.id")
+    else:
+        sets = {"postgresql": "NEW.made = 2027; RETURN NEW", "mariadb": "SET NEW.made = 2027"}
+        trigger(erp, f"BEFORE {when}", "a", sets[erp.kind])
+
+
+def test_a_trigger_does_not_make_a_restored_row_a_new_one(erp):
+    erp.table("a (id INT PRIMARY KEY, made INT, v INT)", "(1, 1999, 5)", "(2, 2001, 6)")
+    stamp(erp, "INSERT")
+    erp.round_trip(Purge(**FIRST))
+    assert (erp.undo().notes, erp.rows("a")) == ([], [(1, 1999, 5), (2, 2001, 6)])
+
+
+def test_undo_says_if_a_trigger_insists_on_its_value(erp):
+    erp.table("a (id INT PRIMARY KEY, made INT)", "(1, NULL)")
+    erp.repair(Fill(table="a", column="made", value=1))
+    stamp(erp, "UPDATE")
+    assert erp.undo().notes == ["A trigger kept a.made from its old values."]
 
 
 STAMP = "seen TIMESTAMP(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6) ON UPDATE CURRENT_TIMESTAMP(6)"
@@ -324,6 +346,16 @@ def test_numbers_from_other_tables_are_not_rounded(erp_on, kind):
     assert "would round" in erp.refused(Mappings(table="links", query="SELECT v FROM rates"))
 
 
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+def test_a_constant_is_not_rounded(erp_on, kind):
+    erp = erp_on(kind)
+    erp.table("t (id INT PRIMARY KEY, n INT, price DECIMAL(9,2))", "(1, NULL, NULL)")
+    assert "t.n would round 1.75" in erp.refused(Fill(table="t", column="n", value=1.75))
+    assert "would round" in erp.refused(Fill(table="t", column="price", value="0.125"))
+    assert erp.repair(Fill(table="t", column="price", value=1.15)).counts.updated == 1
+    assert erp.repair(Fill(table="t", column="n", value=2.0)).counts.updated == 1
+
+
 def test_text_that_only_looks_like_a_date_has_no_age(erp_on):
     erp = erp_on("sqlite")
     rows = "(1, '2020-01-01')", "(2, '0000-00-00 00:00:00')", "(3, '2020-31-01')"
@@ -345,21 +377,6 @@ def test_a_task_stops_once_many_rows_are_refused(erp_on):
     erp.table("t (id INT PRIMARY KEY, v INT CHECK (v > 1))", *(f"({n}, NULL)" for n in range(150)))
     part = erp.attempt(Fill(table="t", column="v", value=1))
     assert (part.counts.rejected, "stops there" in part.error) == (100, True)
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        "Duplicate entry 'it's secret' for key 'token'",
-        "Incorrect integer value: 'secret' for column `v` at row 1",
-        'invalid input syntax for type integer: "secret"',
-        "Cannot insert duplicate key in object 'dbo.t'. The duplicate key value is (secret)",
-        "Conversion failed when converting the varchar value 'secret' to data type int",
-    ],
-)
-def test_messages_lose_the_values_that_they_quote(message):
-    assert "secret" not in without_values(message)
-    assert without_values(message).startswith(message[:15])
 
 
 def test_check_has_the_database_read_conditions_and_constants(erp):

@@ -84,3 +84,21 @@ def test_it_expires(erp, documents):
     erp.clock.time += timedelta(days=36500)
     erp.controller().request(erp.context())
     assert {len(erp.rows(table)) for table in erp.tables()[1]} == {0}
+
+
+def test_a_later_stores_run_with_the_same_id_is_left_alone(erp, documents):
+    task = Fill(table="notes", column="id", value=9, missing=(2,))
+    erp.controller(task).request(RunContext("Tidy", 1, clock=erp.clock))
+    journal = next(table for table in erp.tables()[1] if table.endswith("journal"))
+    erp.sql(f"UPDATE {journal} SET record = replace(record, 'run_started', 'unknown')")
+    undo(erp)
+    assert contents(erp) == BEFORE | {"notes": ["1|2", "9|4"]}
+
+
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+def test_a_publication_keeps_it_neither_from_an_undo_nor_from_expiring(erp, documents):
+    erp.sql("ALTER TABLE old_orders ADD PRIMARY KEY (id)", "CREATE PUBLICATION p FOR ALL TABLES")
+    erp.sql("UPDATE headrace.journal SET expires = 0 WHERE task = 'Links'")
+    erp.controller().request(erp.context())
+    undo(erp)
+    assert contents(erp) == BEFORE | {"links": ["1|kept", "3|-"]}

@@ -2,14 +2,20 @@
 
 from datetime import timedelta
 from threading import Thread
+from typing import Protocol
 
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from headrace.components.databases import SqlDatabase
 from headrace.components.quality import Check, Fill, Lookup, Orphans, Purge
-from headrace.framework import Cancelled, Clock, ConfigError, HeadraceError
+from headrace.components.writers.sql import SqlWriter
+from headrace.controllers.data_quality import DataQualityController
+from headrace.framework import Cancelled, Clock, ConfigError, HeadraceError, RunContext, RunOptions
+from headrace.framework.capabilities import lane_of
 from headrace.framework.quality import Assignment, Findings
+from headrace.framework.runs import Undo
 
 
 class Numbers:
@@ -71,6 +77,40 @@ def test_a_run_that_has_lost_its_lease_commits_nothing(erp):
         with pytest.raises(Cancelled):
             erp.attempt(task, holds_lease=lambda: False)
         assert erp.ids("t") == [1, 2]
+
+
+def test_logic_gets_the_services_of_its_run():
+    class Mailer(Protocol): ...
+
+    class Reminders:
+        def __init__(self, mailer: Mailer, numbers: Numbers) -> None:
+            self.mailer = mailer
+
+    run = RunContext(services={Mailer: "the mailer"})
+    with sa.create_engine("sqlite://").connect() as connection, Assignment(connection, run) as work:
+        assert work.session.get_logic(Reminders).mailer == "the mailer"
+        assert work.session.get_logic(Mailer) == "the mailer"
+
+
+def test_a_repair_built_by_hand_takes_settings_as_a_config_does(erp):
+    erp.table(f"t (id INT PRIMARY KEY, at {erp.time})", "(1, '2001-01-01')", "(2, NULL)")
+    tasks = {"Old": Purge(table="t", column="at", older_than="90d")}
+    controller = DataQualityController(erp.database, tasks, undo_for="1d")
+    controller.request(RunContext())
+    assert erp.ids("t") == [2]
+    controller.request(RunContext(options=RunOptions(undo=Undo(run=0))))
+    assert erp.ids("t") == [1, 2]
+
+
+def test_a_mistake_in_a_repair_built_by_hand_is_named(erp_on):
+    with pytest.raises(ConfigError, match="Orphans.action"):
+        Orphans(table="t", columns=["a"], parent="p", action="Report")
+    with pytest.raises(ConfigError, match="undo_for: m means minutes"):
+        DataQualityController(erp_on("sqlite").database, {}, undo_for="6m")
+
+
+def test_repairs_and_imports_on_one_database_take_turns(erp):
+    assert lane_of(erp.controller()) == lane_of(SqlWriter(SqlDatabase(erp.database.config_url)))
 
 
 def test_logic_that_cannot_be_built_says_why():
@@ -153,7 +193,7 @@ def test_samples_hide_what_looks_secret_and_are_short(erp):
     row = f"(1, 'hunter2', '{'x' * 5000}')"
     erp.table("users (id INT PRIMARY KEY, password_hash TEXT, bio TEXT)", row, "(2, '', '')")
     (sample,) = erp.repair(Purge(table="users", where="id = 1")).samples
-    assert sample.before == {"password_hash": "***", "bio": "x" * 200 + "…"}
+    assert sample.before == {"password_hash": "***", "bio": "x" * 200 + "..."}
 
 
 def test_a_table_may_stand_in_another_schema(erp_on):

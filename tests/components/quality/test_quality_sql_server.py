@@ -5,8 +5,7 @@ notes. This shows that the syntax is right, and nothing about the results.
 """
 
 import re
-from contextlib import nullcontext
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -14,8 +13,10 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.mssql import pymssql
 
 from headrace.components.databases import mssql
-from headrace.components.databases.mssql.repairs import SqlServerRepairs
-from headrace.components.databases.portable.repairs import Repairs
+from headrace.components.databases.mssql import repairs
+from headrace.components.databases.mssql.catalog import column_type
+from headrace.components.databases.portable import Name
+from headrace.components.databases.sqlite.catalog import SqliteCatalog
 from headrace.components.quality import (
     Check,
     Directories,
@@ -28,9 +29,9 @@ from headrace.components.quality import (
     Range,
     Rollup,
 )
-from headrace.components.quality.records import Records
-from headrace.components.quality.repair import Repair
-from headrace.components.quality.undo import Reversal
+from headrace.components.quality.engine.recorder import Recorder
+from headrace.components.quality.journal.records import JournalTable
+from headrace.components.quality.journal.undo import BatchUndo
 from headrace.components.quality.workspace import Workspace
 from headrace.framework import RunContext
 from headrace.framework.quality import Assignment
@@ -39,7 +40,7 @@ sqlfluff = pytest.importorskip("sqlfluff.core")
 
 
 class Answer(list):
-    rowcount = 1
+    rowcount = -1  # As under NOCOUNT.
 
     def __enter__(self):
         return self
@@ -56,15 +57,20 @@ class Answer(list):
     def all(self):
         return []
 
+    partitions = all
 
-class Recorder:
+    def scalar_one(self):
+        return 1
+
+
+class Notebook:
     def __init__(self):
         self.dialect, self.statements = pymssql.dialect(), []
         self.dialect.server_version_info = (16,)
         self.dialect._setup_version_attributes()
         self.connection = SimpleNamespace(driver_connection=None)
         self.begin = self.commit = self.rollback = lambda: None
-        self.begin_nested = nullcontext
+        self.info = {}
 
     def execute(self, statement, values=None):
         if values and statement.is_dml:
@@ -129,33 +135,34 @@ def statements(erp_on, monkeypatch, tmp_path):
         Check(table="people", query="SELECT p, tag FROM tags", action="report", **rules),
         Directories(table="people", column="mail", root=tmp_path),
     ]
-    run, recorder = erp.context(), Recorder()
+    run, notebook = erp.context(), Notebook()
     erp.controller(*tasks).request(run)
     assert not run.failed
 
     with erp.database.session(RunContext()) as sqlite:
         real = Workspace(Assignment(sqlite.connection, run))
-        session = mssql.SESSION(recorder)
+        session = notebook.info["session"] = mssql.SESSION(notebook)
         session.catalog = sqlite.catalog
-        repairs = SqlServerRepairs(session)
-        for borrowed in "indexes", "alters", "rounded":  # The types are SQLite's.
-            setattr(repairs, borrowed, getattr(real.sql, borrowed))
-        monkeypatch.setattr(Repairs, "on", lambda _: repairs)
+        monkeypatch.setattr(repairs.REPAIRS, "indexes", lambda _, name: real.dialect.indexes(name))
+        for borrowed in "alters", "rounded":  # The types are SQLite's.
+            method = staticmethod(getattr(real.sql, borrowed))
+            monkeypatch.setattr(repairs.SqlServerSql, borrowed, method)
 
         def ensure(_, name, shape, index):
-            repairs.create(name, shape, index)
+            repairs.REPAIRS(session).create(name, shape, index)
             return real.find(name)
 
-        monkeypatch.setattr(Repair, "ensure", ensure)
+        monkeypatch.setattr(Recorder, "ensure", ensure)
         for task in tasks:
-            task.request(Assignment(recorder, erp.context()))
-        records = Records(real)
-        for id, _ in records.of(run.id, None):
-            reversal = Reversal(Workspace(Assignment(recorder, run)), records, id)
-            for step in records.read(id).steps:
-                reversal._take_back(step)
-    recorder.execute(sa.schema.CreateTable(records.table))
-    return recorder.statements
+            task.request(Assignment(notebook, erp.context()))
+        journal = JournalTable(real)
+        for id, _ in journal.runs(run.id)[0].batches:
+            workspace, record = Workspace(Assignment(notebook, run)), journal.read(id)
+            undo = BatchUndo(workspace, JournalTable(workspace), record)
+            for change in record.steps:
+                undo._undo(change)
+    notebook.execute(sa.schema.CreateTable(journal.table))
+    return notebook.statements
 
 
 def faults(statement):
@@ -165,13 +172,8 @@ def faults(statement):
 
 def test_every_statement_is_t_sql(statements):
     shapes = {re.sub(r"_headrace_\w+|\d+", "", text): text for text in statements}
-    assert {text.split()[0] for text in shapes} >= {
-        "SELECT",
-        "INSERT",
-        "UPDATE",
-        "DELETE",
-        "CREATE",
-    }
+    kinds = {text.removeprefix("SET NOCOUNT ON;").split()[0] for text in shapes}
+    assert kinds >= {"SELECT", "INSERT", "UPDATE", "DELETE", "CREATE"}
     assert {text: found for text in shapes.values() if (found := faults(text))} == {}
     # The parser lets these pass, though the server would not.
     for text in (re.sub("'[^']*'", "", text) for text in shapes.values()):
@@ -185,3 +187,100 @@ def test_every_statement_is_t_sql(statements):
 )
 def test_the_parser_notices_other_dialects(foreign):
     assert faults(foreign)
+
+
+@pytest.fixture
+def dialect():
+    return repairs.REPAIRS(mssql.SESSION(Notebook()))
+
+
+def test_rows_are_counted_by_the_server_and_not_by_the_driver(dialect):
+    table = sa.table("t", sa.column("v"))
+    assert dialect.delete(table, table.c.v == "50%") == 1
+    assert dialect.update(table, {"v": sa.literal(1)}, sa.true()) == 1
+    deleting, updating = dialect.connection.statements
+    assert "WHERE t.v = '50%'; SELECT @@ROWCOUNT" in deleting
+    assert "; SELECT @@ROWCOUNT" in updating
+
+
+@pytest.mark.parametrize("type", ["datetime", "smalldatetime"])
+@pytest.mark.parametrize("value", [date(2024, 3, 4), datetime(2024, 3, 4, 5), "2024-03-04 05:00"])
+def test_a_date_is_not_read_in_the_logins_language(dialect, type, value):
+    dialect.connection.execute(sa.select(dialect.sql.constant(value, column_type(type))))
+    assert (
+        f"CAST(CAST('{value}' AS DATETIME2) AS {type.upper()})" in dialect.connection.statements[0]
+    )
+
+
+def test_text_that_looks_like_a_date_stays_text(dialect):
+    assert dialect.sql.constant("2024-03-04", column_type("nvarchar(20)")).value == "2024-03-04"
+
+
+@pytest.mark.parametrize(
+    ("own", "archived", "altered"),
+    [
+        (
+            "nvarchar(9) COLLATE Latin1_General_CI_AS",
+            "varchar(99) COLLATE Latin1_General_CI_AS",
+            True,
+        ),
+        ("varchar(9) COLLATE Greek_CI_AS", "varchar(9) COLLATE Latin1_General_CI_AS", True),
+        ("ntext", "text", True),
+        ("datetime2(3)", "datetime", True),
+        ("datetime2(0)", "smalldatetime", True),
+        ("datetime", "smalldatetime", True),
+        ("decimal(9,5)", "money", True),
+        ("varchar(9) COLLATE Greek_CI_AS", "varchar(20) COLLATE Greek_CI_AS", False),
+        ("varchar(9) COLLATE Greek_CI_AS", "nvarchar(9) COLLATE Latin1_General_CI_AS", False),
+        ("smalldatetime", "datetime", False),
+        ("datetime", "datetime", False),
+        ("datetime", "datetime2(7)", False),
+    ],
+)
+def test_an_archive_must_keep_every_character_and_digit(dialect, own, archived, altered):
+    assert dialect.sql.alters(column_type(own), column_type(archived)) == altered
+
+
+@pytest.mark.parametrize(
+    ("said", "retried"),
+    [
+        ((1222, b"Lock request time out period exceeded."), True),
+        (("40001", "[SQL Server]Transaction was deadlocked. (1205) (SQLExecDirectW)"), True),
+        (
+            ("Driver Error: General error; DDBC Error: Lock request time out period exceeded.",),
+            True,
+        ),
+        ((2627, b"The duplicate key value is (1205)."), False),
+    ],
+)
+def test_a_lock_is_recognised_from_every_driver(dialect, said, retried):
+    assert dialect.is_lock_error(Exception(*said)) == retried
+
+
+def test_a_login_that_cannot_see_the_catalog_is_refused(dialect):
+    dialect.connection.scalar = lambda _: 0
+    assert "VIEW DEFINITION" in dialect.rules(Name(None, "t")).refusal
+
+
+def test_masks_are_never_stored_as_values(erp_on, monkeypatch):
+    erp = erp_on("sqlite")
+    erp.table("staff (id INT PRIMARY KEY, pay INT)", "(1, NULL)", "(2, 5)")
+    erp.table("t (id INT PRIMARY KEY, v INT)", "(2, NULL)")
+    monkeypatch.setattr(SqliteCatalog, "masked", lambda _, name: ["pay"] * (name.table == "staff"))
+    for task in (
+        Purge(table="staff", where="id = 1"),
+        Fill(table="t", column="v", lookup=Lookup(table="staff", on={"id": "id"}, value="pay")),
+        Fill(table="t", column="v", expression="(SELECT max(pay) FROM [staff])"),
+        Mappings(table="t", query="SELECT s.id, pay AS v FROM t, staff s"),
+    ):
+        assert "mask of staff.pay" in erp.refused(task)
+    assert erp.repair(Check(table="staff", not_null=("pay",), action="report")).found == 1
+    assert erp.repair(Fill(table="t", column="v", value=1)).counts.updated == 1
+
+
+def test_no_guard_trusts_a_negative_count(erp_on, monkeypatch):
+    erp = erp_on("postgresql")
+    erp.table("t (id INT PRIMARY KEY)", "(1)", "(2)", "(3)")
+    monkeypatch.setattr(sa.CursorResult, "rowcount", -1)
+    assert "how many rows" in erp.refused(Purge(table="t", where="id > 1", max_rows=1))
+    assert "how many rows" in erp.refused(Purge(table="t", where="id = 1"))

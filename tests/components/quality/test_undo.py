@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.components.quality import Duplicates, Fill, Lookup, Mappings, Orphans, Purge
-from headrace.framework import HeadraceError
+from headrace.framework import HeadraceError, RunContext
 from headrace.framework.runs import Undo
 
 TEXTS = ["''", "' '", "'NULL'", r"'\N'", "'a'", "'A'", "'a '", "'tab\there\n'", r"'end\'", "'😀'"]
@@ -221,3 +221,46 @@ def test_a_value_that_the_database_refuses_by_now_is_left(erp):
     part = erp.undo()
     assert (part.counts.updated, part.counts.rejected) == (4, 1)
     assert [code for _, code in erp.rows("t")] == [-1, -2, -3, 4, -5, -6, -4]
+
+
+def test_of_several_runs_with_one_id_only_the_one_that_is_meant_is_undone(erp):
+    erp.table("t (id INT PRIMARY KEY)", *(f"({n})" for n in range(1, 9)))
+    starts = []
+    for id in 1, 0, 3:  # Three job stores, at nearly the same time. The second finds nothing.
+        erp.clock.time += timedelta(milliseconds=100)
+        starts.append(erp.clock.now())
+        task = Purge(table="t", where=f"id = {id}")
+        erp.controller(task).request(RunContext("Q", 1, clock=erp.clock))
+    nothing = Undo(run=1, since=starts[1], changed=False)
+    assert erp.controller().request(erp.context(undo=nothing)) == "no_data"
+    erp.undo(1, since=starts[0])
+    assert erp.ids("t") == [1, 2, 4, 5, 6, 7, 8]
+    erp.undo(1, since=starts[2])
+    assert erp.ids("t") == [1, 2, 3, 4, 5, 6, 7, 8]
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        Orphans(table="kids", columns=("p",), parent="parents", action="delete"),
+        Orphans(table="kids", columns=("p",), parent="parents", action="set_null"),
+    ],
+)
+def test_rows_that_broke_a_key_added_as_not_valid_come_back(erp_on, task):
+    erp = erp_on("postgresql")
+    erp.table("parents (id INT PRIMARY KEY)", "(1)")
+    erp.table("kids (id INT PRIMARY KEY, p INT)", "(1, 1)", "(2, 1)", "(3, 7)")
+    erp.sql(
+        'ALTER TABLE kids ADD CONSTRAINT "50%: k" FOREIGN KEY (p) REFERENCES parents NOT VALID',
+        """COMMENT ON CONSTRAINT "50%: k" ON kids IS 'It''s new'""",
+    )
+    keys = """
+        SELECT conname, pg_get_constraintdef(oid), obj_description(oid, 'pg_constraint')
+        FROM pg_constraint WHERE contype = 'f'
+    """
+    declared = erp.sql(keys)
+    erp.round_trip(task)
+    assert erp.sql(keys) == declared
+
+    erp.sql('ALTER TABLE kids VALIDATE CONSTRAINT "50%: k"')
+    assert erp.undo().counts.rejected == 1

@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from ...framework import HeadraceError
-from ..databases.portable.repairs import Sql, numbered
-from .batch import Batch
-from .repair import Repair, Stage
-from .tables import Rows, Target, expression, filled, subquery
-from .task import Deleting
+from ....framework import HeadraceError, checked
+from ...databases.portable.repairs import Sql, numbered
+from ..engine.batch import RepairBatch
+from ..engine.guards import require_unmasked_sources
+from ..engine.repair import Phase, Repair
+from ..tables import RowSet, UserTable, all_set, expression, subquery
+from .task import DeletingTask
 
 
+@checked
 @dataclass(kw_only=True)
-class Mappings(Deleting):
+class Mappings(DeletingTask):
     """Makes a link table equal to a query.
 
     `where` limits both sides. A row with a NULL in its `columns` is no link, and is ignored.
@@ -27,8 +29,9 @@ class Mappings(Deleting):
     allow_empty: bool = False
     """Trust a query that has no rows, and delete every link."""
 
-    def carry_out(self, repair: Repair) -> None:
+    def run(self, repair: Repair) -> None:
         table, sql, scope = self.target(repair, self.table), repair.sql, expression(self.where)
+        require_unmasked_sources(repair, self.query)
         given = repair.columns_of(self.query)
         # Under the table's name, so that `where` reads the same for both.
         source = subquery(self.query, given, table.name.table)
@@ -37,16 +40,16 @@ class Mappings(Deleting):
         if lacking := [name for name in link if name not in offered]:
             raise HeadraceError(f"The query has no column {lacking[0]}. Select it, by that name.")
         table = replace(table, key=table.key or link)
-        repair.wants_index(table, link)
+        repair.advise_index(table, link)
 
         written = list(dict.fromkeys([*link, *offered]))
         wanted = sa.select(*(offered[name] for name in written))
-        wanted = wanted.where(scope, filled(offered[name] for name in link))
+        wanted = wanted.where(scope, all_set(offered[name] for name in link))
         values = list(numbered(wanted).subquery("_wanted").c)
         have, want = table.pick(link), values[: len(link)]
-        linked = scope & filled(have)
+        linked = scope & all_set(have)
 
-        def unwanted(rows: Rows) -> Sql:
+        def unwanted(rows: RowSet) -> Sql:
             if not self.allow_empty and not repair.count(sa.select(*want), limit=1):
                 raise HeadraceError(
                     f"Refused: the query has no rows, so every link in {table} would be deleted. "
@@ -54,31 +57,31 @@ class Mappings(Deleting):
                 )
             these = rows.select()
             if table.key != link:
-                these = sa.select(*have).where(repair.listed(table, these))
-            return linked & sql.absent(have, sa.select(*want), within=repair.again(these))
+                these = sa.select(*have).where(repair.has_key_in(table, these))
+            return linked & sql.absent(have, sa.select(*want), within=repair.reopened(these))
 
-        def add(batch: Batch, rows: Rows) -> int:
+        def add(batch: RepairBatch, rows: RowSet) -> int:
             these = rows.select(rows.columns[: len(link)])
-            lacking = sql.absent(want, sa.select(*have), within=repair.again(these))
+            lacking = sql.absent(want, sa.select(*have), within=repair.reopened(these))
             still = sa.select(*values).where(sql.among(want, these), lacking)
             return batch.insert(table, written, still.distinct(), link)
 
-        links = sa.select(*table.identity()).where(linked)
+        links = sa.select(*table.key_columns()).where(linked)
         stale = sql.unmatched(links, have, sa.select(*want))
-        surplus = repair.collect(stale, table.identity())
+        surplus = repair.collect(stale, table.key_columns(), lasting=True)
         new = sql.unmatched(sa.select(*values), want, sa.select(*have), lead=False)
         missing = repair.collect(new)
         if missing.size:  # Only now, because DISTINCT would keep SQLite from using an index above.
-            ordered = list(missing.all.select().distinct().subquery("_new").c)
-            missing = repair.collect(sa.select(*ordered), ordered)
-            _require_exact(repair, table, missing.all, link)
+            ordered = list(missing.select().distinct().subquery("_new").c)
+            missing = repair.collect(sa.select(*ordered), ordered, lasting=True)
+            _require_exact(repair, table, missing, link)
         if len(written) > len(link) and missing.size:
-            _require_one_each(repair, missing.all, link)
+            _require_one_each(repair, missing, link)
         removal = repair.removal(table, surplus, unwanted)
-        repair.apply(table, self.limits(), removal, Stage(missing, add, "inserted", link))
+        repair.apply(table, self.limits(), removal, Phase(missing, add, "inserted", link))
 
 
-def _require_exact(repair: Repair, table: Target, rows: Rows, link: Sequence[str]) -> None:
+def _require_exact(repair: Repair, table: UserTable, rows: RowSet, link: Sequence[str]) -> None:
     """A link that is stored rounded would be deleted and added again by every run."""
     for name, value in zip(link, rows.columns, strict=False):
         rounded = repair.sql.rounded(value, table.column(name).type)
@@ -86,7 +89,7 @@ def _require_exact(repair: Repair, table: Target, rows: Rows, link: Sequence[str
             raise HeadraceError(f"Refused: {table}.{name} would round values. Round them in query.")
 
 
-def _require_one_each(repair: Repair, rows: Rows, link: Sequence[str]) -> None:
+def _require_one_each(repair: Repair, rows: RowSet, link: Sequence[str]) -> None:
     columns = rows.columns[: len(link)]
     twice = rows.select(columns).group_by(*columns).having(sa.func.count() > 1)
     if repair.report(twice, "Links with differing values", dict(zip(link, columns, strict=True))):

@@ -7,11 +7,11 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from ...framework import Duration, HeadraceError, Settings
-from ..databases.portable.repairs import Sql
-from .repair import Repair
-from .tables import Target, expression, filled, subquery
-from .task import Task
+from ....framework import Duration, HeadraceError, Settings, checked
+from ...databases.portable.repairs import Sql
+from ..engine.repair import Repair
+from ..tables import UserTable, all_set, expression, subquery
+from .task import SqlTask
 
 Bound = int | float | str | datetime | date
 
@@ -23,8 +23,9 @@ class Range(Settings):
     """The greatest value that is allowed."""
 
 
+@checked
 @dataclass(kw_only=True)
-class Check(Task):
+class Check(SqlTask):
     """Lists the rows that break a rule.
 
     It only reads. NULL breaks no rule but `not_null`.
@@ -57,7 +58,7 @@ class Check(Task):
                 "freshness."
             )
 
-    def carry_out(self, repair: Repair) -> None:
+    def run(self, repair: Repair) -> None:
         if self.table:
             self._check_table(repair, self.target(repair, self.table))
         if self.query:
@@ -66,7 +67,7 @@ class Check(Task):
         if repair.findings.found and self.action == "fail":
             raise HeadraceError(" ".join(repair.findings.notes))
 
-    def _check_table(self, repair: Repair, table: Target) -> None:
+    def _check_table(self, repair: Repair, table: UserTable) -> None:
         scope = expression(self.where)
         for column, reason, broken in self._rules(repair, table):
             rows = sa.select(table[column]).where(scope, broken)
@@ -74,27 +75,28 @@ class Check(Task):
             repair.report(rows, f"{table}.{column} {reason}", table.named(table.key), shown)
         if self.unique:
             shared = table.pick(self.unique)
-            twice = sa.select(*shared).where(scope, filled(shared)).group_by(*shared)
+            twice = sa.select(*shared).where(scope, all_set(shared)).group_by(*shared)
             twice = twice.having(sa.func.count() > 1)
             if repair.count(twice, limit=1):
                 rows = sa.select(*shared).where(scope, repair.sql.among(shared, twice))
                 reason = f"{table} ({', '.join(self.unique)}) is not unique"
                 repair.report(rows, reason, table.named(table.key), table.named(self.unique))
         for column, age in self.freshness.items():
-            repair.wants_index(table, [column])
+            repair.advise_index(table, [column])
             newest = sa.select(sa.func.max(table[column]).label("_newest")).where(scope).subquery()
             stale = repair.older(table, column, age, newest.c[0]) | newest.c[0].is_(None)
             reason = f"{table}.{column} is not fresh"
             repair.report(sa.select(newest).where(stale), reason, {}, {column: newest.c[0]})
 
-    def _rules(self, repair: Repair, table: Target) -> Iterator[tuple[str, str, Sql]]:
+    def _rules(self, repair: Repair, table: UserTable) -> Iterator[tuple[str, str, Sql]]:
         for name in self.not_null:
             yield name, "is NULL", table[name].is_(None)
         for name, bounds in self.range.items():
+            value, type = table[name], table.column(name).type
             if bounds.min is not None:
-                yield name, f"is below {bounds.min}", table[name] < repair.constant(bounds.min)
+                yield name, f"is below {bounds.min}", value < repair.sql.constant(bounds.min, type)
             if bounds.max is not None:
-                yield name, f"is above {bounds.max}", table[name] > repair.constant(bounds.max)
+                yield name, f"is above {bounds.max}", value > repair.sql.constant(bounds.max, type)
         for name, pattern in self.pattern.items():
             yield name, f"does not match {pattern}", ~repair.sql.matches(table[name], pattern)
         for name, pattern in self.like.items():

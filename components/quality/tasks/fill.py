@@ -8,12 +8,13 @@ from typing import Annotated
 import sqlalchemy as sa
 from pydantic import Field
 
-from ...framework import HeadraceError, Kind, Settings
-from ..databases.portable.repairs import Query, Sql
-from .batch import Batch
-from .repair import Repair, Stage
-from .tables import Rows, Target, expression, pairwise
-from .task import Changing
+from ....framework import HeadraceError, Kind, Settings, checked
+from ...databases.portable.repairs import Query, Sql, all_equal
+from ..engine.batch import RepairBatch
+from ..engine.guards import require_unmasked, require_unmasked_sources
+from ..engine.repair import Phase, Repair
+from ..tables import RowSet, UserTable, expression
+from .task import RepairTask
 
 Value = bool | int | float | str | datetime | date | time
 
@@ -32,8 +33,9 @@ class Lookup(Settings):
     """A SQL condition that limits its rows."""
 
 
+@checked
 @dataclass(kw_only=True)
-class Fill(Changing):
+class Fill(RepairTask):
     """Fills in missing values, from a constant, an expression or a lookup.
 
     A row for which there is no value, or more than one, is left and reported.
@@ -56,7 +58,7 @@ class Fill(Changing):
         if self.value in self.missing:
             raise ValueError("value is among those that count as missing. Choose another.")
 
-    def carry_out(self, repair: Repair) -> None:
+    def run(self, repair: Repair) -> None:
         table = self.target(repair, self.table)
         blanks = [self._blank(repair, table, value) for value in self.missing]
 
@@ -67,19 +69,18 @@ class Fill(Changing):
         if self.lookup:
             value, obstacles = _looked_up(repair, table, self.column, self.lookup, lacking)
         elif self.expression:
+            require_unmasked_sources(repair, self.expression)
             value = expression(self.expression)
             obstacles = {"the expression gives no value": lacking(value)}
         else:
-            value = repair.constant(self.value)
-            if isinstance(self.value, str) and table.column(self.column).type.kind in _PARSED:
-                repair.probe(table.rows(table[self.column] == value))
+            value = self._constant(repair, table)
         if obstacles:
             repair.probe(sa.select(value).select_from(table.clause).where(*obstacles.values()))
         condition = expression(self.where) & lacking(table[self.column])
 
-        def act(batch: Batch, rows: Rows) -> int:
-            chosen = repair.listed(table, rows.select()) & condition
-            chosen = batch.spare(table, chosen, repair.referrers(table, [self.column]))
+        def fill(batch: RepairBatch, rows: RowSet) -> int:
+            chosen = repair.has_key_in(table, rows.select()) & condition
+            chosen = batch.without_referred(table, chosen, repair.referrers(table, [self.column]))
             possible = sa.and_(chosen, *(~obstacle for obstacle in obstacles.values()))
             done = batch.update(table, possible, {self.column: value})
             for reason, obstacle in obstacles.items() if done < rows.size else ():
@@ -88,28 +89,41 @@ class Fill(Changing):
                 chosen &= ~obstacle
             return done
 
-        stage = Stage(repair.selection(table, condition), act, "updated", table.key)
-        repair.apply(table, self.limits(), stage)
+        phase = Phase(repair.keys_where(table, condition), fill, "updated", table.key)
+        repair.apply(table, self.limits(), phase)
 
-    def _blank(self, repair: Repair, table: Target, value: Value) -> Sql:
+    def _constant(self, repair: Repair, table: UserTable) -> Sql:
+        type = table.column(self.column).type
+        value = repair.sql.constant(self.value, type)
+        if isinstance(self.value, str) and type.kind in _PARSED:
+            repair.probe(table.rows(table[self.column] == value))
+        rounded = repair.sql.rounded(value, type) if isinstance(self.value, str | float) else None
+        if rounded is not None and repair.connection.scalar(sa.select(1).where(rounded)):
+            raise HeadraceError(
+                f"{table}.{self.column} would round {self.value}. Round it in value."
+            )
+        return value
+
+    def _blank(self, repair: Repair, table: UserTable, value: Value) -> Sql:
         # MySQL holds that every word equals 0, and that 0 equals ''.
-        kind, text = table.column(self.column).type.kind, isinstance(value, str)
-        if kind is Kind.TEXT and not text:
+        type, text = table.column(self.column).type, isinstance(value, str)
+        if type.kind is Kind.TEXT and not text:
             raise HeadraceError(f'{table}.{self.column} holds text. In missing, write "{value}".')
-        if kind in _NUMBERS and text and not repair.sql.loosely_typed:
+        if type.kind in _NUMBERS and text and not repair.sql.loosely_typed:
             raise HeadraceError(f"{table}.{self.column} holds numbers. Give missing as numbers.")
-        return repair.constant(value)
+        return repair.sql.constant(value, type)
 
 
 def _looked_up(
-    repair: Repair, table: Target, column: str, lookup: Lookup, lacking: Callable[[Sql], Sql]
+    repair: Repair, table: UserTable, column: str, lookup: Lookup, lacking: Callable[[Sql], Sql]
 ) -> tuple[Sql, dict[str, Sql]]:
-    """A row's value, and the conditions under which it has none to be trusted."""
+    """Return a row's value, and the conditions under which it has none to be trusted."""
     source = repair.table(lookup.table)
-    repair.wants_index(source, list(lookup.on.values()))
+    require_unmasked(repair, source.name)
+    repair.advise_index(source, list(lookup.on.values()))
 
-    def candidates(source: Target) -> Query:
-        joined = pairwise(source.pick(lookup.on.values()), table.pick(lookup.on))
+    def candidates(source: UserTable) -> Query:
+        joined = all_equal(source.pick(lookup.on.values()), table.pick(lookup.on))
         rows = sa.select(source[lookup.value]).correlate_except(source.clause)
         return rows.where(joined, expression(lookup.where), ~lacking(source[lookup.value]))
 
@@ -125,5 +139,6 @@ def _looked_up(
     given, type = source.column(lookup.value).type, table.column(column).type
     if given.kind in _NUMBERS and repair.sql.alters(given, type):
         rounded = repair.sql.rounded(value, type)
-        obstacles |= {} if rounded is None else {"its value would be rounded": rounded}
+        if rounded is not None:
+            obstacles["its value would be rounded"] = rounded
     return value, obstacles

@@ -1,22 +1,23 @@
-"""The settings that the built-in tasks share, and the two ways in which each is asked."""
+"""The settings that the built-in tasks share."""
 
 from abc import ABC, abstractmethod
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
 
-from ...framework.quality import Assignment, Findings
-from .guards import Limits
-from .repair import Repair
-from .tables import Target
+from ....framework.quality import Assignment, Findings
+from ..engine.guards import RepairLimits
+from ..engine.repair import Repair
+from ..tables import UserTable
 
 Names = Annotated[tuple[str, ...], Field(min_length=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(kw_only=True)
-class Task(ABC):
+class SqlTask(ABC):
     supports_dry_run = supports_undo = True
 
     key: tuple[str, ...] = ()
@@ -27,25 +28,27 @@ class Task(ABC):
     """How many rows to show, of each kind of change."""
 
     def request(self, assignment: Assignment, /) -> Findings:
-        repair = Repair(assignment, self.samples)
-        self.carry_out(repair)
-        return repair.findings
+        return self._perform(Repair(assignment, self.samples))
 
-    def validate(self, assignment: Assignment) -> list[str]:
-        repair = Repair(assignment, self.samples, checking=True)
-        self.carry_out(repair)
-        return repair.findings.notes
+    def validate(self, assignment: Assignment, /) -> list[str]:
+        return self._perform(Repair(assignment, self.samples, checking=True)).notes
 
     @abstractmethod
-    def carry_out(self, repair: Repair) -> None: ...
+    def run(self, repair: Repair) -> None:
+        """Find the rows at fault, and have `repair` report or repair them."""
 
-    def target(self, repair: Repair, name: str) -> Target:
+    def target(self, repair: Repair, name: str) -> UserTable:
         table = repair.table(name)
         return replace(table, key=table.names(self.key)) if self.key else table
 
+    def _perform(self, repair: Repair) -> Findings:
+        with closing(repair.dialect):
+            self.run(repair)
+        return repair.findings
+
 
 @dataclass(kw_only=True)
-class Changing(Task):
+class RepairTask(SqlTask):
     """A task that changes rows."""
 
     table: str
@@ -57,16 +60,16 @@ class Changing(Task):
     max_share: Share | None = None
     """Refuse if more than this part of a table would change. Each task has its own default."""
 
-    def limits(self, share: float | None = None) -> Limits:
-        return Limits(self.batch_size, self.max_rows, self.max_share or share, bool(self.key))
+    def limits(self, share: float | None = None) -> RepairLimits:
+        return RepairLimits(self.batch_size, self.max_rows, self.max_share or share, bool(self.key))
 
 
 @dataclass(kw_only=True)
-class Deleting(Changing):
+class DeletingTask(RepairTask):
     """A task that deletes rows."""
 
     cascade: bool = False
     """Let deleting go on to the rows whose foreign keys say so, and fire triggers."""
 
-    def limits(self, share: float | None = 0.5) -> Limits:
+    def limits(self, share: float | None = 0.5) -> RepairLimits:
         return replace(super().limits(share), cascade=self.cascade)

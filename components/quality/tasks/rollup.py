@@ -7,19 +7,20 @@ from typing import Annotated
 import sqlalchemy as sa
 from pydantic import Field
 
-from ...framework import HeadraceError, Kind
-from ...framework.quality import Age
-from ..databases.portable.repairs import Period, Sql, numbered
-from .batch import Batch, Copy
-from .repair import Repair
-from .tables import Target, expression
-from .task import Deleting
+from ....framework import HeadraceError, Kind, checked
+from ....framework.quality import Age
+from ...databases.portable.repairs import Period, Sql, numbered
+from ..engine.batch import RepairBatch, SavedRows
+from ..engine.repair import Repair
+from ..tables import UserTable, expression
+from .task import DeletingTask
 
 _AGGREGATE = re.compile(r"\s*(count|sum|min|max)\s*\(\s*(.+?)\s*\)\s*", re.I)
 
 
+@checked
 @dataclass(kw_only=True)
-class Rollup(Deleting):
+class Rollup(DeletingTask):
     """Replaces old detail rows with their aggregates.
 
     Details that arrive late are added to the row that their group already has.
@@ -52,16 +53,16 @@ class Rollup(Deleting):
             self._aggregates[name] = found[1].lower(), None if found[2] == "*" else found[2]
         self._group = (self.period_column or self.column, *self.group_by)
 
-    def carry_out(self, repair: Repair) -> None:
+    def run(self, repair: Repair) -> None:
         table, totals = self.target(repair, self.table), repair.table(self.into)
         self._require_room(repair, table, totals)
         totals = totals if totals.key else replace(totals, key=totals.names(self._group))
         condition = expression(self.where) & repair.older(table, self.column, self.older_than)
 
-        def add_up(batch: Batch, details: Copy) -> None:
+        def add_up(batch: RepairBatch, details: SavedRows) -> None:
             batch.record.whole = True  # Half an undo would count details twice, or not at all.
             sums = self._sums(repair, details, totals)
-            group = [repair.alike(totals, name, sums[name]) for name in self._group]
+            group = [repair.equals(totals, name, sums[name]) for name in self._group]
             merged = {
                 name: _merged(function, totals[name], sums[name])
                 for name, (function, _) in self._aggregates.items()
@@ -76,16 +77,16 @@ class Rollup(Deleting):
                     "Merge them, and add a unique index on those columns."
                 )
 
-        stage = repair.removal(
-            table, repair.selection(table, condition), lambda _: condition, add_up
+        phase = repair.removal(
+            table, repair.keys_where(table, condition), lambda _: condition, add_up
         )
-        repair.apply(table, self.limits(None), stage)
+        repair.apply(table, self.limits(None), phase)
 
-    def _sums(self, repair: Repair, details: Copy, totals: Target) -> dict[str, Sql]:
+    def _sums(self, repair: Repair, details: SavedRows, totals: UserTable) -> dict[str, Sql]:
         into = totals.column(self._group[0]).type
         start = repair.sql.start_of(self.period, details[self.column], into)
         names = totals.names(self.group_by)
-        group = [start, *(repair.sql.referred(details[n], totals.name, n) for n in names)]
+        group = [start, *(repair.sql.collated(details[n], totals.name, n) for n in names)]
         aggregates = [
             getattr(sa.func, function)(*([details[column]] if column else []))
             for function, column in self._aggregates.values()
@@ -95,7 +96,7 @@ class Rollup(Deleting):
         )
         return dict(zip([*self._group, *self._aggregates], sums.c, strict=True))
 
-    def _require_room(self, repair: Repair, table: Target, totals: Target) -> None:
+    def _require_room(self, repair: Repair, table: UserTable, totals: UserTable) -> None:
         if totals.name == table.name:
             raise HeadraceError(f"The aggregates of {table} need a table of their own.")
         if totals.column(self._group[0]).type.kind is Kind.DATE and self.period == "hour":
@@ -107,7 +108,7 @@ class Rollup(Deleting):
                 raise HeadraceError(
                     f"{totals}.{name} would round or change values. Make it {source.type}."
                 )
-        repair.wants_index(totals, self._group)
+        repair.advise_index(totals, self._group)
 
 
 def _merged(function: str, total: Sql, more: Sql) -> Sql:

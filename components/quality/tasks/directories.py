@@ -3,26 +3,38 @@
 # ruff: noqa: PTH100, PTH110, PTH112, PTH118 - a Path for each row costs more than its lookup.
 
 import os
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from tempfile import TemporaryFile
+from typing import IO, Annotated, Any, Literal
 
 import sqlalchemy as sa
 from pydantic import Field
 
-from ...framework import HeadraceError, Sample
-from ...framework.quality import Findings
-from .repair import Repair
-from .tables import Target, expression
-from .task import Task
+from ....framework import HeadraceError, checked
+from ....framework.quality import Findings
+from ..engine.repair import Repair
+from ..journal.changes import BatchRecord
+from ..tables import UserTable, expression
+from .task import SqlTask
 
-_PAGE, _BATCH = 10_000, 500
+_PAGE = 1000
 
 
+@dataclass
+class _Fault:
+    key: Sequence[object]
+    name: str
+    path: Path
+    obstacle: str | None
+
+
+@checked
 @dataclass(kw_only=True)
-class Directories(Task):
+class Directories(SqlTask):
     """Reports or creates the folders that rows name.
 
     A name that leads out of `root`, by itself or through a link, is only ever reported.
@@ -47,45 +59,48 @@ class Directories(Task):
         if (self.column is None) == (self.expression is None):
             raise ValueError("give either column or expression.")
 
-    def carry_out(self, repair: Repair) -> None:
+    def run(self, repair: Repair) -> None:
         needed = self.root / (self.marker or "")
         if not self.root.is_dir() or not needed.exists():
             raise HeadraceError(f"{needed} is not there. Is its share mounted?")
         table = self.target(repair, self.table)
         name = table[self.column] if self.column else expression(self.expression)
-        shown = map(repair.sql.shown, [name, *table.pick(table.key)])
-        named = (
-            sa.select(*shown)
-            .select_from(table.clause)
-            .where(expression(self.where), name.is_not(None))
-        )
-        work = repair.collect(named, table.pick(table.key))
+        shown = map(repair.sql.readable, [name, *table.pick(table.key)])
+        named = sa.select(*shown).select_from(table.clause)
+        named = named.where(expression(self.where), name.is_not(None))
+        if repair.checking:
+            repair.probe(named)
+            return
+        # A share can be slow, so the names wait in a file rather than in an open transaction.
+        with TemporaryFile() as spool:
+            ordered = named.order_by(*table.pick(table.key)).execution_options(yield_per=_PAGE)
+            for page in repair.connection.execute(ordered).partitions():
+                pickle.dump([tuple(row) for row in page], spool)
+            repair.connection.commit()
+            if self.action == "create":
+                self._require_few(repair, spool)
+            for faults in self._pages(repair, spool):
+                if self.action == "create" and not repair.previewing:
+                    _create(repair, [fault for fault in faults if not fault.obstacle])
+                repair.add(self._describe(repair, table, faults))
 
-        def faults() -> Iterator[list[_Fault]]:
-            for some in work.slices(_PAGE):
-                repair.assignment.checkpoint()
-                page = repair.connection.execute(some.all.select()).all()
-                repair.connection.commit()  # A share can be slow, and must not hold a transaction.
-                yield list(self._faults(page))
-
-        creating = self.action == "create"
-        if creating and self.max_rows is not None and not repair.run.options.allow_deletes:
-            count = sum(not fault.obstacle for page in faults() for fault in page)
+    def _require_few(self, repair: Repair, spool: IO[bytes]) -> None:
+        if self.max_rows is not None and not repair.run.options.allow_deletes:
+            count = sum(not fault.obstacle for page in self._pages(repair, spool) for fault in page)
             if count > self.max_rows:
                 raise HeadraceError(
                     f"Refused: {count:,} folders are missing, and max_rows is {self.max_rows:,}. "
                     "Check root, or raise it."
                 )
-        for page in faults():
-            repair.add(Findings(found=len(page)))
-            for start in range(0, len(page), _BATCH):
-                repair.assignment.checkpoint()
-                some = page[start : start + _BATCH]
-                if creating and not repair.previewing:
-                    _create(repair, [fault for fault in some if not fault.obstacle])
-                repair.add(self._describe(repair, table, some))
 
-    def _faults(self, page: Sequence[Sequence[Any]]) -> Iterator["_Fault"]:
+    def _pages(self, repair: Repair, spool: IO[bytes]) -> Iterator[list[_Fault]]:
+        end = spool.seek(0, os.SEEK_END)
+        spool.seek(0)
+        while spool.tell() < end:
+            repair.assignment.checkpoint()
+            yield list(self._faults(pickle.load(spool)))
+
+    def _faults(self, page: Sequence[Sequence[Any]]) -> Iterator[_Fault]:
         root, real = os.path.join(os.path.abspath(self.root), ""), self.root.resolve()
         for name, *key in page:
             name = str(name)
@@ -94,35 +109,25 @@ class Directories(Task):
             if inside and os.path.isdir(path):
                 continue
             if "\0" in name:
-                yield _Fault(key, name.replace("\0", "\\0"), Path(), "not a valid name")
+                yield _Fault(key, name, Path(), "not a valid name")
             elif not inside or not (target := Path(os.path.realpath(path))).is_relative_to(real):
                 yield _Fault(key, name, Path(), f"not under {self.root}")
             else:
-                yield _Fault(
-                    key, name, target, "a file has its name" if os.path.exists(path) else None
-                )
+                obstacle = "a file has its name" if os.path.exists(path) else None
+                yield _Fault(key, name, target, obstacle)
 
-    def _describe(self, repair: Repair, table: Target, faults: list["_Fault"]) -> Findings:
-        findings = Findings()
+    def _describe(self, repair: Repair, table: UserTable, faults: list[_Fault]) -> Findings:
+        findings = Findings(found=len(faults))
         for fault in faults:
             action = "found" if self.action == "report" else "left" if fault.obstacle else "insert"
             findings.left += action == "left"
             findings.inserted += action == "insert"
-            if repair.room(action, findings.samples) > 0:
-                key = {n: repair.text(n, v) for n, v in zip(table.key, fault.key, strict=True)}
-                side = "after" if action == "insert" else "before"
-                folder: Any = {side: {"folder": repair.text("folder", fault.name)}}
-                reason = fault.obstacle or "the folder is missing"
-                findings.samples.append(Sample(action=action, key=key, reason=reason, **folder))
+            key = dict(zip(table.key, fault.key, strict=True))
+            folder = {"after" if action == "insert" else "before": {"folder": fault.name}}
+            repair.show(
+                findings, action, fault.obstacle or "the folder is missing", key=key, **folder
+            )
         return findings
-
-
-@dataclass
-class _Fault:
-    key: Sequence[object]
-    name: str
-    path: Path
-    obstacle: str | None
 
 
 def _create(repair: Repair, faults: list[_Fault]) -> None:
@@ -130,7 +135,8 @@ def _create(repair: Repair, faults: list[_Fault]) -> None:
     lineages = ([fault.path, *fault.path.parents] for fault in faults)
     absent = {folder for line in lineages for folder in takewhile(_absent, line)}
     if absent:
-        repair.commit(lambda batch: batch.record.folders.extend(map(str, sorted(absent))))
+        record = BatchRecord(folders=[str(folder) for folder in sorted(absent)])
+        repair.recorder.commit(lambda: repair.recorder.write(record))
     for fault in faults:
         try:
             fault.path.mkdir(parents=True, exist_ok=True)
