@@ -37,7 +37,9 @@ class BatchUndo:
     def run(self, id: int) -> None:
         workspace, changes = self._workspace, self._record.steps
         try:
-            workspace.transact(partial(self._undo_all, id), [*{c.table for c in changes if c.broken}])
+            workspace.transact(
+                partial(self._undo_all, id), [*{c.table for c in changes if c.broken}]
+            )
         except _NotWhole:
             self._left.left += self._done.changed
             self._done = Findings()
