@@ -30,7 +30,7 @@ _KINDS = {
 Fields = Iterable[tuple[str, Sequence[Any]]]
 
 
-class Records:
+class JsonFlattener:
     """Spools JSON objects. {"a": {"b": 1}} gives the column a.b, and a list stays JSON text.
 
     An object in a field that is declared as JSON stays JSON text too.
@@ -41,7 +41,7 @@ class Records:
         self._keys: dict[str, None] = {}
         self._known: Any = None
 
-    def append(self, array: bytes) -> None:
+    def append(self, array: bytes | msgspec.Raw) -> None:
         """Take a JSON array of records. Raises `msgspec.DecodeError` if it is not JSON."""
         columns: dict[str, Array] = {}
         for name, column, kinds in _flattened(self._decoded(array), "", self._whole):
@@ -59,7 +59,7 @@ class Records:
         self._spool.append(columns)
         unfold(self._spool, ())
 
-    def _decoded(self, array: bytes) -> Fields:
+    def _decoded(self, array: bytes | msgspec.Raw) -> Fields:
         """Records with known keys are decoded as structs, which takes half as long as dicts."""
         with suppress(msgspec.ValidationError):
             if self._known:

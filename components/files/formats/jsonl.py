@@ -11,7 +11,7 @@ from ...encodings import arrow_text
 from ...encodings.arrow_text import Array, encode_json, matches, pc, strings, where, wrap
 from ...prefetch import overlapped
 from ..layout import Layout
-from ..records import Records
+from ..records import JsonFlattener
 from ..spool import Spool
 
 _BLOCK = 1 << 20
@@ -19,7 +19,7 @@ _MAX_LINE = 64 << 20
 
 
 def read(file: IO[bytes], spool: Spool, layout: Layout) -> None:
-    records, rest, line = Records(spool), b"", 0
+    records, rest, line = JsonFlattener(spool), b"", 0
     for block in chain(arrow_text.in_utf8(file, layout.encoding, _BLOCK), [b"\n"]):
         text, end, rest = (rest + block).rpartition(b"\n")
         if len(rest) > _MAX_LINE:

@@ -52,28 +52,30 @@ class OAuth2(Settings):
 Auth = Annotated[Bearer | Basic | ApiKey | OAuth2, Field(discriminator="type")]
 
 
-class LinkHeader(Settings):
+class LinkPaging(Settings):
     """Follows the Link header's rel="next"."""
 
     type: Literal["link"] = "link"
 
 
-class OnePage(Settings):
+class NoPaging(Settings):
     type: Literal["none"] = "none"
 
 
-class Cursor(Settings):
+class CursorPaging(Settings):
     type: Literal["cursor"] = "cursor"
     path: str
-    """Where an answer has the cursor for the next page."""
+    """The path or header with the cursor for the next page."""
     param: str = "cursor"
     """The parameter that carries it in the next request."""
+    header: str | None = None
+    """Sends the cursor in this header, instead of as a parameter."""
     more: str | None = None
     """Where an answer says whether more follows, if it has a cursor even at the end."""
 
 
-class Numbered(Settings):
-    """Counts pages or records, until a page is empty or the stated total is reached."""
+class NumberedPaging(Settings):
+    """Counts pages or records, until a page is empty or says that it is the last."""
 
     type: Literal["page", "offset"]
     param: str = ""
@@ -81,5 +83,12 @@ class Numbered(Settings):
     start: int | None = None
     """The default is the request's own value, or else page 1 or offset 0."""
 
+    @property
+    def parameter(self) -> str:
+        return self.param or self.type
 
-Paging = Annotated[LinkHeader | OnePage | Cursor | Numbered, Field(discriminator="type")]
+
+Shape = Literal["list", "map", "record"]
+Paging = Annotated[
+    LinkPaging | NoPaging | CursorPaging | NumberedPaging, Field(discriminator="type")
+]

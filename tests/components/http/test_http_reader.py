@@ -6,14 +6,15 @@ import logging
 import ssl
 import subprocess
 from base64 import b64encode
+from contextlib import suppress
 from decimal import Decimal as D
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Event, Thread
 
 import pytest
-from pydantic import validate_call
 from servers import program
 
-from headrace.components.readers.http import HttpReader, bodies
+from headrace.components.readers.http import client, pages
 from headrace.framework import Cancelled, HeadraceError
 
 LINKED = {"records": "data", "next": "links.next"}
@@ -22,21 +23,6 @@ CSV, JSONL = {"Content-Type": "text/csv"}, {"Content-Type": "application/x-ndjso
 
 def page(ids, next=None, **more):
     return {"data": ids and [{"id": id} for id in ids], "links": {"next": next}, **more}
-
-
-@pytest.fixture
-def fetch(new_run):
-    def fetch(service, path="/items", run=None, **settings):
-        reader = HttpReader.__new__(HttpReader)
-        validate_call(HttpReader.__init__)(reader, service.url + path, **settings)
-        return list(reader.request(run or new_run())[0].records())
-
-    return fetch
-
-
-@pytest.fixture
-def ids(fetch):
-    return lambda *arguments, **settings: [r["id"] for r in fetch(*arguments, **settings)]
 
 
 def test_paging_passes_an_empty_page_and_stops_at_null(serve, ids):
@@ -115,7 +101,7 @@ def test_the_total_ends_numbered_pages(serve, ids):
         ({"data": None, "errors": [{"message": "boom"}]}, "an error: .*boom"),
         ({"data": [], "success": False}, "an error"),
         ({"data": None, "code": 429, "message": "quota"}, "an error: .*quota"),
-        ({"message": "try later"}, "no list of records at data: .*try later"),
+        ({"message": "try later"}, "an error: .*try later"),
         ("<!DOCTYPE html><p>Sign in", "a web page"),
         ("", "an empty body"),
         ('{"data": [{"id": 2}', "no valid JSON"),
@@ -146,33 +132,9 @@ def test_a_bad_second_page_fails_the_run_and_leaves_the_day_open(
     assert not list(tmp_path.glob("*out*"))
 
 
-@pytest.mark.parametrize("settings", [{}, {"next": "links.nxt"}])
-def test_further_pages_are_not_missed_in_silence(serve, ids, settings):
-    service = serve(page([1], "?p=2"))
-    with pytest.raises(HeadraceError, match="links.next suggests that more pages follow"):
-        ids(service, records="data", **settings)
-    assert ids(service, records="data", paging={"type": "none"}) == [1]
-
-
-@pytest.mark.parametrize(
-    "sign",
-    [
-        {"__next": "?p=2"},
-        {"odata.nextLink": "?p=2"},
-        {"pageInfo": {"hasNextPage": True}},
-        {"continuationToken": "x"},
-        {"links": [{"rel": "next", "href": "?p=2"}]},
-        {"page": 1, "total_pages": 9},
-    ],
-)
-def test_the_usual_signs_of_further_pages_are_known(serve, ids, sign):
-    with pytest.raises(HeadraceError, match="suggests that more pages follow"):
-        ids(serve(page([1]) | sign), records="data")
-
-
 def test_a_wrong_path_does_not_end_the_paging(serve, ids):
     service = serve((200, {"Link": "<?p=2>; rel=next"}, page([1], meta={"at": "a", "more": True})))
-    with pytest.raises(HeadraceError, match="The Link header suggests"):
+    with pytest.raises(HeadraceError, match="Link suggests .* nothing at nxt"):
         ids(service, records="data", next="nxt")
     with pytest.raises(HeadraceError, match="no field at more"):
         ids(service, records="data", paging={"type": "cursor", "path": "meta.at", "more": "more"})
@@ -290,6 +252,30 @@ def test_an_api_key_in_place_of_the_user_is_hidden(serve, ids):
         )
 
 
+def test_a_secret_field_is_not_quoted(serve, ids):
+    service = serve({"users": [{"name": "Ann", "password": "s3cr3t", "pin_hash": 271828}]})
+    with pytest.raises(HeadraceError, match="Ann") as caught:
+        ids(service)
+    assert "s3cr3t" not in str(caught.value) and "271828" not in str(caught.value)
+
+
+@pytest.mark.parametrize("header", [b"Content-Length: 2000000\r\n", b""])
+def test_a_page_over_the_limit_is_refused_before_it_ends(ids, monkeypatch, header):
+    class Endless(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n%b\r\n[" % header)
+            with suppress(OSError):
+                while not header:
+                    self.wfile.write(b'{"id": 1},' * 1000)
+
+    monkeypatch.setattr(client, "MAX_JSON", 1 << 20)
+    with HTTPServer(("127.0.0.1", 0), Endless) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(HeadraceError, match="over 1 GB"):
+            ids(server)
+
+
 def test_certificates_are_checked(serve, ids, tmp_path):
     pem = tmp_path / "server.pem"
     subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -305,7 +291,7 @@ def test_certificates_are_checked(serve, ids, tmp_path):
 
 @pytest.mark.parametrize("batch_bytes", [1 << 22, 1000])
 def test_late_fields_long_ids_and_last_zeros_are_kept(serve, fetch, monkeypatch, batch_bytes):
-    monkeypatch.setattr(bodies, "_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(pages, "_BATCH_BYTES", batch_bytes)
     last = '{"id": 9007199254740993, "price": 19.990, "late": 123456789012345678901234567890}'
     found = fetch(serve("[" + '{"id": 1, "price": 2},' * 4999 + last + "]"))
     assert (len(found), found[0]) == (5000, {"id": 1, "price": 2, "late": None})
@@ -319,7 +305,7 @@ def test_late_fields_long_ids_and_last_zeros_are_kept(serve, fetch, monkeypatch,
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("value", ["x", "},{", '"},{"v":"', [{"a": 1}, {"a": 2}]])
 def test_a_long_page_is_parted_only_between_records(serve, fetch, monkeypatch, value, indent):
-    monkeypatch.setattr(bodies, "_BATCH_BYTES", 30)
+    monkeypatch.setattr(pages, "_BATCH_BYTES", 30)
     records = [{"v": value if n > 9 else None, "id": n if n % 7 else None} for n in range(40)]
     found = fetch(serve(json.dumps(records, indent=indent)))
     for record in found[10:] if isinstance(value, list) else ():

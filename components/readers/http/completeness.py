@@ -1,0 +1,184 @@
+"""Fails a read that may have missed records, since the writer takes what it gets for all."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from ....framework import HeadraceError
+from .envelope import Envelope, Hint
+from .pages import ResponsePage
+from .settings import CursorPaging, LinkPaging, NoPaging, NumberedPaging, Paging
+from .vocabulary import Word
+
+
+@dataclass
+class Completeness:
+    """Holds the records that came against all that the pages say of them."""
+
+    paging: Paging | None
+    pointer: str | None
+    """The path of the link or cursor that is followed."""
+    total: str | None
+    ignore: Collection[str]
+    rows: int = 0
+    pages: int = 0
+    _counts_all: bool = True
+    """False if the request starts at a later page, so that totals include what was not asked."""
+    _stated: int | None = None
+    """The latest value at `total`."""
+    _implied: Hint | None = None
+    """The lowest total that an envelope has had."""
+    _page_count: Hint | None = None
+
+    def add(self, page: ResponsePage) -> None:
+        """Take the next page, and fail if the records have shifted since the one before."""
+        self.pages += 1
+        self.rows += page.rows
+        envelope = Envelope(page, self.pages, self.ignore)
+        if self.pages == 1:
+            asked = page.response.request.parameters
+            own = self.paging.parameter if isinstance(self.paging, NumberedPaging) else ""
+            starts = (asked.get(name, "") for name in ("page", "offset", own))
+            self._counts_all = not any(start.isdecimal() and int(start) > 1 for start in starts)
+        if self.total:
+            self._add_stated(page, self.total)
+        elif not isinstance(self.paging, NoPaging):
+            self._add_implied(page, envelope.total)
+        if envelope.page_count or page.rows:
+            # Further on, a `page_count` that equals the page's rows may well count those.
+            count = envelope.page_count
+            unclear = (
+                count
+                and count.number == page.rows
+                and Word.PAGE in count.words
+                and Word.LAST not in count.words
+            )
+            self._page_count = None if unclear and self.pages > 1 else count
+        self._last, self._envelope = page, envelope
+
+    def expects_more(self, from_zero: bool) -> bool:
+        """Whether to ask for the numbered page that follows."""
+        envelope, count = self._envelope, self._page_count
+        if self._stated is not None and self.rows >= self._stated:
+            return False
+        if not self._last.rows:
+            return bool(envelope.more)
+        # Where pages count from 0, `last_page` is one less than their number.
+        counted_out = (
+            count and count.number + bool(from_zero and count.words & Word.LAST) <= self.pages
+        )
+        short = self._stated is not None or (self._implied and self.rows < self._implied.number)
+        return bool(short or envelope.more or not (envelope.is_last or counted_out))
+
+    @property
+    def seems_whole(self) -> bool:
+        total = self._envelope.total
+        return self._envelope.seems_whole(self.rows) or bool(
+            total and total.number == self.rows and self.pages > 1
+        )
+
+    def prove(self) -> None:
+        """Call after the last page. The error gives a setting for each way to read the signs."""
+        if self._stated not in (None, self.rows):
+            raise HeadraceError(
+                f"The service states a total of {self._stated:,} records, but gave {self.rows:,}."
+            )
+        if isinstance(self.paging, NoPaging) or not (signs := list(self._signs())):
+            return
+        (sign, setting), *_ = signs
+        if self.pointer and self.pages == 1 and not self._last.has(self.pointer):
+            advice = f"There is nothing at {self.pointer}. To follow them, set {setting}."
+        elif self.paging or self.pointer or self.pages > 1:
+            advice = "Check the paging and its start, and whether the service caps its results."
+        else:
+            advice = (
+                f"To follow them, set {setting}. "
+                'To read only this page, set paging = { type = "none" }.'
+            )
+        value = f" = {sign.number:,}" if sign in (self._implied, self._page_count) else ""
+        paths = ", ".join(dict.fromkeys(f'"{hint.path}"' for hint, _ in signs))
+        raise HeadraceError(
+            f"{sign.path}{value} suggests that more pages follow, after {self.rows:,} records. "
+            f"{advice} If it means something else, set ignore = [{paths}]."
+        )
+
+    def _signs(self) -> Iterator[tuple[Hint, str]]:
+        """Yield each sign of more, with the setting that follows it. The surest way comes first."""
+        envelope, page = self._envelope, self._last
+        followed = isinstance(self.paging, NumberedPaging) or page.has(self.pointer)
+        unpaged = self.pages == 1 and not isinstance(self.paging, LinkPaging)
+        open_ended = unpaged and page.rows and not envelope.seems_whole(self.rows)
+        if not followed and not envelope.is_last and (self.pages == 1 or self.pointer):
+            tokens = envelope.pointers() + (envelope.cursors() if open_ended else [])
+            for token in sorted(tokens, key=lambda hint: not hint.is_link):
+                yield token, _following(token, envelope.more)
+        others = list(envelope.more)
+        if self._counts_all:
+            reached = (self._implied, self.rows), (self._page_count, self._pages_seen)
+            others += [count for count, seen in reached if count and count.number > seen]
+        if open_ended and not (self.paging or self.pointer or self.total or envelope.total):
+            others += envelope.limits_reached()
+        numbered = 'paging = { type = "page" }, or the type and param that the service documents'
+        yield from ((hint, numbered) for hint in others)
+
+    @property
+    def _pages_seen(self) -> int:
+        """An empty last page counts only if it confirms the number itself."""
+        return self.pages - (not self._last.rows and not self._envelope.page_count)
+
+    def _add_stated(self, page: ResponsePage, path: str) -> None:
+        text = str(page.get(path)).rpartition("/")[2]  # Content-Range has 0-24/3573.
+        if text.isdecimal():
+            self._refuse_shift(page, path, self._stated, int(text))
+            self._stated = int(text)
+        elif self._stated is None and page.response.status != 204:
+            raise HeadraceError(f"There is no total at {path}.")
+
+    def _add_implied(self, page: ResponsePage, total: Hint | None) -> None:
+        # A number up to the page's own size may count just this page.
+        if not total or total.number <= page.rows:
+            return
+        known = self._envelope.total if self.pages > 1 else None
+        if known and known.number > self._last.rows and self._is_by_position(page):
+            self._refuse_shift(page, total.path, known.number, total.number)
+        if not self._implied or total.number < self._implied.number:
+            self._implied = total
+
+    def _is_by_position(self, page: ResponsePage) -> bool:
+        """Whether the page was asked for by its number or offset, as links may do too."""
+        if isinstance(self.paging, NumberedPaging | CursorPaging):
+            return isinstance(self.paging, NumberedPaging)
+        before, now = (
+            Counter(map(int, re.findall(r"\b\d{1,18}\b", str(one.response.request.url))))
+            for one in (self._last, page)
+        )
+        offset = self.rows - page.rows
+        return not {self.pages - 1, self.pages, offset, offset + 1}.isdisjoint(now - before)
+
+    def _refuse_shift(self, page: ResponsePage, path: str, old: int | None, new: int) -> None:
+        """A deletion pulls a record onto a page already read, and an insertion repeats one."""
+        if old is not None and (new < old or (new > old and page.overlaps(self._last))):
+            raise HeadraceError(
+                f"The total at {path} moved from {old:,} to {new:,} between two pages, so records "
+                "may have been skipped or repeated. Run the job again."
+            )
+
+
+def _following(token: Hint, flags: list[Hint]) -> str:
+    if token.path == "Link":
+        return 'paging = { type = "link" }'
+    if token.is_link:
+        return f'next = "{token.path}"'
+    more = next(
+        (
+            f', more = "{flag.path}"'
+            for flag in flags
+            if flag.text == "true" and flag.words & (Word.MORE | Word.NEXT)
+        ),
+        "",
+    )
+    if token.words & Word.PAGE and token.number > 0:
+        return f'paging = {{ type = "cursor", path = "{token.path}", param = "page"{more} }}'
+    way = "param" if token.parent is not None else "param or header"
+    return f'paging = {{ type = "cursor", path = "{token.path}"{more} }}, with the service\'s {way}'
