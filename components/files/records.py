@@ -57,7 +57,6 @@ class JsonFlattener:
             if kinds & {Kind.INTEGER, Kind.DECIMAL}:
                 self._spool.pointed.add(name)
         self._spool.append(columns)
-        unfold(self._spool, ())
 
     def _decoded(self, array: bytes | msgspec.Raw) -> Fields:
         """Records with known keys are decoded as structs, which takes half as long as dicts."""
@@ -86,7 +85,8 @@ def unfold(spool: Spool, wanted: Collection[str]) -> None:
     """
     fields = {name.casefold() for name in spool.kinds}
     for name in wanted:
-        if name.casefold() not in fields and not fields.isdisjoint(_outer(name.casefold())):
+        folded = name.casefold()
+        if name in spool.kinds or (folded not in fields and not fields.isdisjoint(_outer(folded))):
             spool.names.setdefault(name)
     objects = {outer for name in spool.names for outer in _outer(name.casefold())}
     for name, kinds in spool.kinds.items():

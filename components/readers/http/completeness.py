@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from ....framework import HeadraceError
-from .envelope import Envelope, Hint
+from .envelope import Envelope
+from .hints import Hint
 from .pages import ResponsePage
 from .settings import CursorPaging, LinkPaging, NoPaging, NumberedPaging, Paging
 from .vocabulary import Word
@@ -23,8 +24,6 @@ class Completeness:
     ignore: Collection[str]
     rows: int = 0
     pages: int = 0
-    _counts_all: bool = True
-    """False if the request starts at a later page, so that totals include what was not asked."""
     _stated: int | None = None
     """The latest value at `total`."""
     _implied: Hint | None = None
@@ -37,24 +36,13 @@ class Completeness:
         self.rows += page.rows
         envelope = Envelope(page, self.pages, self.ignore)
         if self.pages == 1:
-            asked = page.response.request.parameters
-            own = self.paging.parameter if isinstance(self.paging, NumberedPaging) else ""
-            starts = (asked.get(name, "") for name in ("page", "offset", own))
-            self._counts_all = not any(start.isdecimal() and int(start) > 1 for start in starts)
+            self._asked = page.response.request.parameters
         if self.total:
             self._add_stated(page, self.total)
         elif not isinstance(self.paging, NoPaging):
             self._add_implied(page, envelope.total)
         if envelope.page_count or page.rows:
-            # Further on, a `page_count` that equals the page's rows may well count those.
-            count = envelope.page_count
-            unclear = (
-                count
-                and count.number == page.rows
-                and Word.PAGE in count.words
-                and Word.LAST not in count.words
-            )
-            self._page_count = None if unclear and self.pages > 1 else count
+            self._page_count = None if envelope.page_count_is_unclear else envelope.page_count
         self._last, self._envelope = page, envelope
 
     def expects_more(self, from_zero: bool) -> bool:
@@ -64,19 +52,16 @@ class Completeness:
             return False
         if not self._last.rows:
             return bool(envelope.more)
-        # Where pages count from 0, `last_page` is one less than their number.
-        counted_out = (
-            count and count.number + bool(from_zero and count.words & Word.LAST) <= self.pages
-        )
+        is_last = envelope.is_last
+        if count and not count.is_nested:
+            # Where pages count from 0, `last_page` is one less than their number.
+            is_last |= self.pages == count.number + (from_zero and Word.LAST in count.words)
         short = self._stated is not None or (self._implied and self.rows < self._implied.number)
-        return bool(short or envelope.more or not (envelope.is_last or counted_out))
+        return bool(short or envelope.more or not is_last)
 
     @property
     def seems_whole(self) -> bool:
-        total = self._envelope.total
-        return self._envelope.seems_whole(self.rows) or bool(
-            total and total.number == self.rows and self.pages > 1
-        )
+        return self._envelope.seems_whole(self.rows)
 
     def prove(self) -> None:
         """Call after the last page. The error gives a setting for each way to read the signs."""
@@ -114,13 +99,21 @@ class Completeness:
             for token in sorted(tokens, key=lambda hint: not hint.is_link):
                 yield token, _following(token, envelope.more)
         others = list(envelope.more)
-        if self._counts_all:
+        if not self._starts_later:
             reached = (self._implied, self.rows), (self._page_count, self._pages_seen)
             others += [count for count, seen in reached if count and count.number > seen]
         if open_ended and not (self.paging or self.pointer or self.total or envelope.total):
             others += envelope.limits_reached()
         numbered = 'paging = { type = "page" }, or the type and param that the service documents'
         yield from ((hint, numbered) for hint in others)
+
+    @property
+    def _starts_later(self) -> bool:
+        """Whether the paging was told to skip some records, which the counts include."""
+        own = self.paging.parameter if isinstance(self.paging, NumberedPaging) else ""
+        starts = [self._asked.get(name, "") for name in ("page", "offset", own)]
+        is_paged = bool(self.paging or self.pointer or self.pages > 1)
+        return is_paged and any(start.isdecimal() and int(start) > 1 for start in starts)
 
     @property
     def _pages_seen(self) -> int:
@@ -170,14 +163,8 @@ def _following(token: Hint, flags: list[Hint]) -> str:
         return 'paging = { type = "link" }'
     if token.is_link:
         return f'next = "{token.path}"'
-    more = next(
-        (
-            f', more = "{flag.path}"'
-            for flag in flags
-            if flag.text == "true" and flag.words & (Word.MORE | Word.NEXT)
-        ),
-        "",
-    )
+    paths = [f.path for f in flags if f.is_true and f.words & (Word.MORE | Word.NEXT)]
+    more = f', more = "{paths[0]}"' if paths else ""
     if token.words & Word.PAGE and token.number > 0:
         return f'paging = {{ type = "cursor", path = "{token.path}", param = "page"{more} }}'
     way = "param" if token.parent is not None else "param or header"

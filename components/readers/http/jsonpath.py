@@ -11,9 +11,10 @@ from msgspec import Raw
 from ...encodings.arrow_text import encode_json
 from ...files.records import decoder
 
+# Anything larger is data, rather than a remark about the data.
 _MAX_DEPTH = 5
+_MAX_FIELDS = 50
 _MAX_SIZE = 1 << 16
-"""Anything longer, in bytes, is data rather than a remark about the data."""
 
 
 class JsonNode:
@@ -37,7 +38,7 @@ class JsonNode:
         fields = msgspec.json.decode(self.raw, type=dict[str, Raw]) if self.is_object else {}
         return {key: JsonNode(raw) for key, raw in fields.items()}
 
-    @property
+    @cached_property
     def _named(self) -> dict[str, "JsonNode"]:
         """The children of an object, or the links in a list by their `rel`."""
         if not self.is_list or len(self.raw) > _MAX_SIZE:
@@ -78,7 +79,8 @@ class JsonNode:
             inner = self.children | {str(n): JsonNode(raw) for n, raw in enumerate(self.items)}
         else:
             yield keys, self
-            inner = self._named if len(self.raw) < _MAX_SIZE and len(keys) < _MAX_DEPTH else {}
+            is_small = len(self.raw) < _MAX_SIZE and len(self._named) < _MAX_FIELDS
+            inner = self._named if is_small and len(keys) < _MAX_DEPTH else {}
         for key, node in inner.items():
             yield from node.around(records, (*keys, key))
 

@@ -73,6 +73,7 @@ class PageParser:
     fields: Sequence[str]
     error: str | None
     _previous: ResponsePage | None = None
+    _count: int = 0
     _names: Sequence[str] = ()
 
     def format_of(self, response: HttpResponse) -> str:
@@ -87,6 +88,7 @@ class PageParser:
 
     def parse(self, response: HttpResponse, may_end: bool) -> ResponsePage:
         """With `may_end`, no page has promised this one, so it may lack even an empty list."""
+        self._count += 1
         if response.status == 204:
             return ResponsePage(response, 0)
         self.format = self.format_of(response)
@@ -150,7 +152,9 @@ class PageParser:
         if self.format == "csv" and not layout.encoding:
             with suppress(ValueError):  # Such as utf8mb4, a name that Python does not know.
                 layout = Layout.model_validate(dict(layout) | {"encoding": response.charset})
+        bad_rows, known = self.spool.bad_rows, len(self.spool.bad_rows)
         (csv if self.format == "csv" else jsonl).read(file, self.spool, layout)
+        bad_rows[known:] = [f"page {self._count}: {reason}" for reason in bad_rows[known:]]
         return ResponsePage(response, self.spool.rows - before, crc32(start + end, size))
 
     def _is_record(self, line: JsonNode) -> bool:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
@@ -13,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from ....framework import Duration, HeadraceError, Reader, RunContext, Table, checked
 from ...files.layout import Declared, Layout
-from ...files.templates import dated
+from ...files.templates import dated, has_date
 from .settings import Auth, CursorPaging, Paging, Shape
 
 if TYPE_CHECKING:
@@ -101,7 +102,9 @@ class HttpReader(Reader):
         from ...files.typed import table_of
 
         self._fetch(spool := Spool(run, self.columns), run)
-        return [table_of(spool, self._name, self._origin, self._layout, self.key)]
+        table = table_of(spool, self._name, self._origin, self._layout, self.key)
+        is_one_day = has_date([self.url, self.params, self.headers, self.body])
+        return [table.through(partial(replace, complete=False if is_one_day else None))]
 
     def _fetch(self, spool: "Spool", run: RunContext) -> None:
         import httpx2 as httpx

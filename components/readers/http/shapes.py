@@ -46,7 +46,7 @@ def field_names(body: JsonNode, found: JsonNode | None, path: str) -> Sequence[s
     options = {
         keys[-1].lower(): names
         for keys, node in body.around(path)
-        if len(node.items) == width and len(set(names := _names(node.value))) == width
+        if len(node.items) == width > 0 and len(set(names := _names(node.value))) == width
     }
     usual = [n for key, n in options.items() if key.startswith(("col", "field", "head", "name"))]
     candidates = list(options.values()) if len(options) == 1 else usual

@@ -79,6 +79,9 @@ def test_partial_answers_are_refused_until_the_sign_is_ignored(serve, ids):
         {"count": 2, "total": 5, "currency": "EUR", "page": 1},
         {"LastEvaluatedKey": {"pk": {"S": "b"}}},
         {"hasMore": "Y"},
+        {"has_next": 1},
+        {"page": 0, "next_page": 1},
+        {"listing": {"total_pages": 9}},
         {"remaining": 3},
         # None of these names is known.
         {"sivu": 1, "koko": 2, "kaikki": 5},
@@ -106,7 +109,7 @@ def test_each_kind_of_sign_is_refused_with_ways_to_read_one_page(serve, ids, env
         {"pageInfo": {"startCursor": "MQ", "endCursor": "Mg", "hasNextPage": False}},
         {"meta": {"has_more": False, "after_cursor": "Mg"}, "links": {"next": "?after=Mg"}},
         {"_scroll_id": "DXF1ZXJ5", "hits": {"total": {"value": 2}}},
-        {"next_cursor": 0, "next_cursor_str": "0", "next_page": 1},
+        {"next_cursor": 0, "next_cursor_str": "0"},
         {"offset": 0, "limit": 2, "pages": 1},
         {"sivu": 1, "koko": 50, "kaikki": 2},
         {"limit": 5000, "remaining": 4987},
@@ -198,6 +201,13 @@ def test_a_page_past_the_stated_end_may_be_refused(serve, ids, status, end):
 def test_a_count_of_the_page_alone_ends_nothing(serve, ids, name):
     pages = [page(*own, **{name: len(own)}) for own in ([1, 2], [3, 4], [5, 6], [])]
     assert ids(serve(*pages), **PAGES) == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    "other", [{"has_more_facets": False}, {"total_pages": 0}, {"report": {"page_count": 1}}]
+)
+def test_a_word_about_something_else_ends_nothing(serve, ids, other):
+    assert ids(serve(page(1, 2, **other), page(3, **other), page(**other)), **PAGES) == [1, 2, 3]
 
 
 def test_the_last_page_may_count_from_zero(serve, ids):

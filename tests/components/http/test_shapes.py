@@ -1,8 +1,11 @@
 """Records that come in another form than a list of objects."""
 
+import json
 from decimal import Decimal as D
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from headrace.framework import HeadraceError
 
@@ -89,3 +92,30 @@ def test_names_in_another_order_on_a_later_page_are_followed(serve, fetch):
     first = {"columns": ["id", "name"], "data": [[1, "Ann"]], "next": "?p=2"}
     second = {"columns": ["name", "id"], "data": [["Bo", 2]]}
     assert fetch(serve(first, second), records="data", next="next") == [ANN, BO]
+
+
+KEYS = st.sampled_from(
+    ["data", "id", "total", "next", "links", "rel", "href", "page", "message", ""]
+)
+TEXTS = st.sampled_from(["", "next", "?p=2", "http://[", "1e999", "²", "Session expired"])
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXTS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
+)
+
+
+def test_any_body_is_read_or_refused_with_a_message(serve, fetch):
+    service = serve([])
+
+    @example({"page": None}, [[]], "data")
+    @given(st.dictionaries(KEYS, ANY_JSON), ANY_JSON, st.sampled_from([None, "data"]))
+    def read(envelope, records, path):
+        service.answers = [json.dumps(envelope | {"data": records} if path else records)]
+        try:
+            rows = fetch(service, records=path)
+        except HeadraceError as error:
+            assert service.url in str(error)
+        else:
+            assert not isinstance(records, list) or len(rows) == len(records)
+
+    read()
