@@ -72,20 +72,6 @@ def overlapped(work: Callable[[T], R], items: Iterable[T], threads: int = 2) -> 
             yield waiting.popleft().result()
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's thread, this one does not keep the process alive if it hangs."""
-    future = Future[T]()
-
-    def do() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    Thread(target=do, daemon=True).start()
-    return future
-
-
 def in_turn(sources: Iterable[Generator[T]], at_once: int, run: RunContext) -> Iterator[T]:
     """The items of each source in turn, with up to `at_once` of them at work."""
     if at_once == 1:

@@ -20,7 +20,9 @@ _CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z| ?[-+]\d\d(:?\d\d){0,2})?"
 _DAY_AND_CLOCK = re.compile(rf"\d{{4}}-\d\d-\d\d([ T]{_CLOCK})?", re.ASCII)
 # What databases hold and Python does not. It stays text, for the target to take or refuse.
 _FAR_DATE = re.compile(r"-?infinity|\d{5,}-\d\d-\d\d( [\d:.+-]+)?|\d+-\d\d-\d\d( [\d:.+-]+)? BC")
-_LONG_TIME = re.compile(r"-\d+:\d\d:\d\d(\.\d{1,6})?|(2[4-9]|[3-9]\d|\d{3}):\d\d:\d\d(\.\d{1,6})?")
+LONG_TIME = re.compile(r"-\d+:\d\d:\d\d(\.\d{1,6})?|(2[4-9]|[3-9]\d|\d{3}):\d\d:\d\d(\.\d{1,6})?")
+_TOO_FINE = re.compile(r"\d\d:\d\d:\d\d\.\d{6}0*[1-9]")
+CLOCKED = Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT
 _TRUTH = {"1": True, "true": True, "t": True, "0": False, "false": False, "f": False}
 
 
@@ -55,14 +57,6 @@ def _json(value: Any) -> str:
     return "null" if value is None else json.dumps(text(value), ensure_ascii=False)
 
 
-def shown(value: Any, limit: int | None = 200) -> str | None:
-    """A value for a sample or a message: printable, and cut short."""
-    if value is None:
-        return None
-    whole = text(value).encode(errors="backslashreplace").decode().replace("\0", "\\0")
-    return whole if limit is None or len(whole) <= limit else f"{whole[:limit]}..."
-
-
 def parse_moment(spelled: str) -> datetime:
     """Read an ISO 8601 date or timestamp. More than six decimals would be cut, and are refused."""
     if not _DAY_AND_CLOCK.fullmatch(spelled) or spelled[11:13] == "24":
@@ -77,11 +71,13 @@ def fit(value: Any, type: ColumnType) -> Any:
     try:
         return _FIT[type.kind](value, type)
     except (ValueError, TypeError, KeyError, ArithmeticError):
+        if isinstance(value, str) and type.kind in CLOCKED and _TOO_FINE.search(value):
+            raise Unfit("is finer than microseconds") from None
         raise Unfit(f"is not a valid {type.kind}") from None
 
 
 def fit_column(values: Sequence[Any], to: ColumnType) -> tuple[Sequence[Any], dict[int, str]]:
-    """Fit a column's values. Also answers, by position, why those that do not fit do not."""
+    """Fit a column's values. Also return, by position, why those that do not fit do not."""
     with suppress(UnicodeError):
         if _already_fit(values, to):
             return values, {}
@@ -91,7 +87,7 @@ def fit_column(values: Sequence[Any], to: ColumnType) -> tuple[Sequence[Any], di
             fitted.append(fit(value, to))
         except Unfit as fault:
             fitted.append(None)
-            faults[position] = f"{shown(value, 60)!r} {fault}"
+            faults[position] = str(fault)
     return fitted, faults
 
 
@@ -223,7 +219,7 @@ def _date(value: Any, type: ColumnType) -> date | str:
 
 
 def _time(value: Any, type: ColumnType) -> time | str:
-    if isinstance(value, str) and _LONG_TIME.fullmatch(value):
+    if isinstance(value, str) and LONG_TIME.fullmatch(value):
         return _whole_seconds(value, type)
     clock = value if isinstance(value, time) else parse_moment(f"2000-01-01 {value}").timetz()
     if clock.tzinfo:
@@ -239,9 +235,8 @@ def _timestamp(value: Any, type: ColumnType) -> datetime | str:
         raise Unfit("would lose its time zone")
     if not moment.tzinfo and type.kind is Kind.INSTANT:
         raise Unfit("has no time zone")
-    copy_text.fields(
-        [moment], type.kind
-    )  # Raises if the instant lies outside Python's years in UTC.
+    # This raises if the instant lies outside Python's years in UTC.
+    copy_text.fields([moment], type.kind)
     return _whole_seconds(moment, type)
 
 

@@ -16,6 +16,7 @@ from sqlalchemy.pool import QueuePool
 from ...framework import ConfigError, Database, HeadraceError, RunContext
 from ...framework.backoff import Backoff
 from ...framework.quality import Journal
+from ...framework.samples import without_values
 from .dialects import dialect_module
 from .portable import Session
 
@@ -129,7 +130,9 @@ class SqlDatabase(Database):
             yield
         except (DBAPIError, self.engine.dialect.loaded_dbapi.Error) as error:
             kind = Transient if self.dialect.transient(error) else HeadraceError
-            raise kind(f"Database {self.name}: {self.dialect.message(error)}.") from error
+            said = self.dialect.message(error)
+            said = without_values(said) if self.dialect.refusal(error) else said
+            raise kind(f"Database {self.name}: {said}.") from error
 
     def close(self) -> None:
         if self._engine:

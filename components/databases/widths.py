@@ -1,10 +1,9 @@
 """Which column types hold every value of which others."""
 
 from ...framework import ColumnType, Kind
-from ..values import integers
+from ..values import CLOCKED, integers
 
 _NUMBERS = Kind.INTEGER, Kind.DECIMAL
-CLOCKED = Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT
 
 
 def holds(outer: ColumnType, inner: ColumnType) -> bool:
@@ -37,6 +36,8 @@ def wider(one: ColumnType, other: ColumnType) -> ColumnType:
     kinds = {one.kind, other.kind}
     if kinds <= {Kind.BOOLEAN, Kind.INTEGER} and Kind.BOOLEAN in kinds:
         return ColumnType(Kind.INTEGER) if len(kinds) > 1 else other
+    if one.kind is Kind.TIME and other.native == "interval":
+        return other
     labels = one.native.rpartition(")")[0]
     if holds(other, one) or (labels.startswith(("enum(", "set(")) and labels in other.native):
         return other

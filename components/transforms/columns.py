@@ -2,20 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from itertools import repeat
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, WithJsonSchema
 
-from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema, Table
+from ...framework import Column, ColumnType, HeadraceError, Kind, Page, Pull, Schema, Table, checked
+from ...framework.columns import find_column
 from ...framework.errors import choices
+from ...framework.samples import masked
+from ...framework.secrets import Secrets
 from ...framework.tables import matches
 from .. import values
 from ..encodings import copy_text
 from ..encodings.copy_text import COPY_TEXT
+
+T = TypeVar("T")
 
 
 def _resolved(name: Any) -> Any:
@@ -30,6 +35,52 @@ Function = Annotated[
 ]
 
 
+_INTERVAL = ColumnType(Kind.OTHER, native="interval", dialect="postgresql")
+_UNIX_MICROSECONDS = {"unix_seconds": 10**6, "unix_milliseconds": 10**3}
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """What becomes of one of the source's columns."""
+
+    old: Column
+    new: Column
+    convert: Callable[[Any], Any] | None
+    declared: str | None
+
+    @property
+    def alters(self) -> bool:
+        return bool(self.convert or self.declared)
+
+    @property
+    def wants_spelling(self) -> bool:
+        """SQLite holds what it was given, and declaring that text means the very same text."""
+        as_text = bool(self.declared) and self.new.type.kind is Kind.TEXT
+        return as_text and self.old.type.dialect == "sqlite"
+
+    @property
+    def suits_lines(self) -> bool:
+        """False where only the writer can judge a new value, or lines would respell the old."""
+        return not self.alters or not (self.new.type.kind is Kind.OTHER or self.wants_spelling)
+
+    def values(self, given: Sequence[Any]) -> tuple[Sequence[Any], bool]:
+        """The new values, and whether all are of the new type. The others stay as they are."""
+        type = self.new.type
+        if self.convert:
+            given = _converted(given, self.convert, self.old.name)
+        elif self.wants_spelling:
+            given = [int(v) if isinstance(v, bool) else getattr(v, "spelling", v) for v in given]
+        if unit := _UNIX_MICROSECONDS.get(self.declared or ""):
+            given = [_from_unix(value, unit) for value in given]
+        if self.declared and type.kind in (Kind.INSTANT, Kind.TIMESTAMP):
+            given = [_in_utc(value, type.kind) for value in given]
+        fitted, faults = values.fit_column(given, type)
+        if faults:
+            return [given[n] if n in faults else value for n, value in enumerate(fitted)], False
+        return fitted, self.old.nullable or None not in fitted
+
+
+@checked
 class Columns:
     """Reshapes the tables that match `table`. A column that is left out is never read.
 
@@ -51,15 +102,12 @@ class Columns:
         drop: Not these columns.
         rename: New names, by the old ones.
         convert: For a column, a function as "module:name" that each value but NULL goes through.
-        types: Other types, such as "text" or "decimal(12,2)". UTC stands in for a missing zone.
+        types: Other types, such as "decimal(12,2)" or "unix_seconds". A missing zone means UTC.
         """
-        self._table = table
-        self._named = [*(keep or ()), *drop, *rename, *convert, *types]
-        self._convert = {name.casefold(): function for name, function in convert.items()}
-        self._keep = None if keep is None else {name.casefold() for name in keep}
-        self._drop = {name.casefold() for name in drop}
-        self._rename = {old.casefold(): new for old, new in rename.items()}
-        self._types = {name.casefold(): ColumnType.parse(type) for name, type in types.items()}
+        self._table, self._keep, self._drop = table, keep, drop
+        self._rename, self._convert, self._types = rename, convert, types
+        for text in types.values():
+            _type(text)
 
     def expect(self, schemas: Iterable[Schema]) -> None:
         """Refuse a name that matches nothing: a typo in `drop` would let the column through."""
@@ -69,7 +117,8 @@ class Columns:
             valid = choices(self._table, (schema.name for schema in every))
             raise HeadraceError(f"The columns transform finds no table {self._table}. {valid}")
         names = {name for schema in matching for name in schema.names}
-        for name in self._named if names else ():
+        named = [*(self._keep or ()), *self._drop, *self._rename, *self._convert, *self._types]
+        for name in named if names else ():
             if name.casefold() not in map(str.casefold, names):
                 raise HeadraceError(
                     f"The columns transform finds no column {name} in {self._table}. "
@@ -77,98 +126,109 @@ class Columns:
                 )
 
     def request(self, table: Table, /) -> Table:
-        before, cursor = table.schema, table.schema.cursor
-        if not matches(table.name, self._table) or not before.columns:
+        if not matches(table.name, self._table) or not table.schema.columns:
             return table
-        kept = {c.name: self._changed(c) for c in before.columns if self._kept(c.name.casefold())}
+        table = table.read_as(self._read_by_source(table.schema), declared=True)
+        before, kept = table.schema, self._rules(table.schema)
         for name in filter(None, (*before.key, before.cursor)):
             if name not in kept:
-                raise HeadraceError(
-                    f"{table.name}.{name} is its key or cursor, so it must be kept."
-                )
+                raise HeadraceError(f"{table.name}.{name} is its key or cursor: it must be kept.")
         if not kept:
             raise HeadraceError(f"The columns transform leaves {table.name} with no column.")
         schema = replace(
             before,
-            columns=tuple(kept.values()),
-            key=tuple(kept[name].name for name in before.key),
-            cursor=cursor and kept[cursor].name,
+            columns=tuple(rule.new for rule in kept.values()),
+            key=tuple(kept[name].new.name for name in before.key),
+            cursor=before.cursor and kept[before.cursor].new.name,
         )
-        old_names = {column.name: old for old, column in kept.items()}
+        old_names = {rule.new.name: old for old, rule in kept.items()}
 
         def source(pull: Pull) -> Iterator[Page]:
             wanted = tuple(old_names[name] for name in pull.columns or schema.names)
-            if not any(map(self._alters, wanted)):
+            rules = [kept[name] for name in wanted]
+            if not any(rule.alters for rule in rules):
                 return table.pages(replace(pull, columns=wanted))
             # Lines stay lines, so that only the columns that change are taken apart.
-            columns = list(map(before.column, wanted))
-            as_lines = COPY_TEXT in pull.encodings and all(map(self._suits_lines, columns))
+            as_lines = COPY_TEXT in pull.encodings and all(rule.suits_lines for rule in rules)
             pages = table.pages(replace(pull, encodings=(COPY_TEXT,) * as_lines, columns=wanted))
-            unique = not any(map(self._alters, before.key))
-            return (self._altered(page, columns, unique) for page in pages if page.data)
+            unique = not any(kept[name].alters for name in before.key)
+            return (_altered(page, rules, unique) for page in pages if page.data)
 
-        settings = old_names, {n: getattr(f, "__qualname__", "") for n, f in self._convert.items()}
-        return replace(table, schema=schema, source=source, origin=f"{table.origin} {settings}")
+        # Saved cursors hold for this very text.
+        functions = {n.casefold(): getattr(f, "__qualname__", "") for n, f in self._convert.items()}
+        origin = f"{table.origin} {old_names, functions}"
+        withheld = (*table.withheld, *(name for name in before.names if name not in kept))
+        return replace(table, schema=schema, source=source, origin=origin, withheld=withheld)
 
-    def _altered(self, page: Page, columns: Sequence[Column], unique: bool) -> Page:
-        span = page.span if unique else None
-        if page.encoding != COPY_TEXT:
-            given = zip(zip(*page.data, strict=True), columns, strict=True)
-            new = (self._values(v, c)[0] if self._alters(c.name) else v for v, c in given)
-            return Page(list(zip(*new, strict=True)), span=span)
-        altered = {n: column for n, column in enumerate(columns) if self._alters(column.name)}
-        cut = map(bytes.split, page.data, repeat(b"\t"), repeat(max(altered) + 1))
-        pieces: list[Sequence[bytes]] = list(zip(*cut, strict=True))
-        done = {
-            n: self._values(copy_text.values(copy_text.split(pieces[n], 1)[0], column.type), column)
-            for n, column in altered.items()
-        }
-        if not all(fits for _, fits in done.values()):
-            # Lines cannot carry such a value to the writer, which is to name it.
-            old = zip(
-                *copy_text.decode(page.data, [column.type for column in columns]), strict=True
+    def _read_by_source(self, schema: Schema) -> dict[str, ColumnType]:
+        """The declared types that a file's reader can apply itself, to the text as it stands."""
+        converted, types = _by_column(self._convert, schema), {}
+        for name, text in _by_column(self._types, schema).items():
+            type, inferred = _type(text), schema.column(name).type.kind
+            # Here a missing zone means UTC, which it does not for the reader.
+            moves_zone = {type.kind, inferred} == {Kind.TIMESTAMP, Kind.INSTANT}
+            if not (name in converted or moves_zone or text in ("interval", *_UNIX_MICROSECONDS)):
+                types[name] = type
+        return types
+
+    def _rules(self, schema: Schema) -> dict[str, _Rule]:
+        """For each column that is kept, by its old name."""
+        keep = _by_column(dict.fromkeys(schema.names if self._keep is None else self._keep), schema)
+        drop, rename = (
+            _by_column(dict.fromkeys(self._drop), schema),
+            _by_column(self._rename, schema),
+        )
+        convert, types = _by_column(self._convert, schema), _by_column(self._types, schema)
+        rules = {}
+        for old in schema.columns:
+            if (name := old.name) in keep and name not in drop:
+                type = _type(types[name], old.type.kind) if name in types else old.type
+                new = Column(rename.get(name, name), type, old.nullable)
+                rules[name] = _Rule(old, new, convert.get(name), types.get(name))
+        return rules
+
+
+def _type(text: str, old: Kind | None = None) -> ColumnType:
+    if text in _UNIX_MICROSECONDS:
+        return ColumnType(Kind.TIMESTAMP if old is Kind.TIMESTAMP else Kind.INSTANT)
+    return _INTERVAL if text == "interval" else ColumnType.parse(text)
+
+
+def _by_column(settings: Mapping[str, T], schema: Schema) -> dict[str, T]:
+    """The settings that concern a table, by its own spelling of their names."""
+    found, names = {}, schema.names
+    for name, setting in settings.items():
+        if own := find_column(name, names):
+            found[own] = setting
+        elif alike := [other for other in names if other.casefold() == name.casefold()]:
+            raise HeadraceError(
+                f"For the columns transform, {name} could be {' or '.join(alike)} of "
+                f"{schema.name}. Write it in the column's own letter case."
             )
-            new = (done[n][0] if n in done else plain for n, plain in enumerate(old))
-            return Page(list(zip(*new, strict=True)), span=span)
-        for n, (plain, _) in done.items():
-            fields = copy_text.fields(plain, self._changed(columns[n]).type.kind)
-            pieces[n] = list(map(str.encode, fields))
-        return Page(list(map(b"\t".join, zip(*pieces, strict=True))), COPY_TEXT, span)
+    return found
 
-    def _values(self, given: Sequence[Any], column: Column) -> tuple[Sequence[Any], bool]:
-        """A column's new values, and whether all are of its type. The others stay as they are."""
-        name, type = column.name.casefold(), self._changed(column).type
-        if convert := self._convert.get(name):
-            given = _converted(given, convert, column.name)
-        elif self._wants_spelling(column):
-            given = [int(v) if isinstance(v, bool) else getattr(v, "spelling", v) for v in given]
-        if name in self._types and type.kind in (Kind.INSTANT, Kind.TIMESTAMP):
-            given = [_in_utc(value, type.kind) for value in given]
-        fitted, faults = values.fit_column(given, type)
-        if faults:
-            return [given[n] if n in faults else value for n, value in enumerate(fitted)], False
-        return fitted, column.nullable or None not in fitted
 
-    def _suits_lines(self, column: Column) -> bool:
-        """False where only the writer can judge a new value, or lines would respell the old."""
-        opaque = self._changed(column).type.kind is Kind.OTHER
-        return not self._alters(column.name) or not (opaque or self._wants_spelling(column))
-
-    def _wants_spelling(self, column: Column) -> bool:
-        """SQLite holds what it was given, and declaring that text means the very same text."""
-        declared = self._types.get(column.name.casefold())
-        return column.type.dialect == "sqlite" and bool(declared and declared.kind is Kind.TEXT)
-
-    def _alters(self, name: str) -> bool:
-        return name.casefold() in self._convert or name.casefold() in self._types
-
-    def _kept(self, name: str) -> bool:
-        return name not in self._drop and (self._keep is None or name in self._keep)
-
-    def _changed(self, column: Column) -> Column:
-        name = column.name.casefold()
-        type = self._types.get(name, column.type)
-        return replace(column, name=self._rename.get(name, column.name), type=type)
+def _altered(page: Page, rules: Sequence[_Rule], unique: bool) -> Page:
+    span = page.span if unique else None
+    if page.encoding != COPY_TEXT:
+        given = zip(zip(*page.data, strict=True), rules, strict=True)
+        new = (rule.values(column)[0] if rule.alters else column for column, rule in given)
+        return Page(list(zip(*new, strict=True)), span=span)
+    altered = {n: rule for n, rule in enumerate(rules) if rule.alters}
+    cut = map(bytes.split, page.data, repeat(b"\t"), repeat(max(altered) + 1))
+    pieces: list[Sequence[bytes]] = list(zip(*cut, strict=True))
+    done = {
+        n: rule.values(copy_text.values(copy_text.split(pieces[n], 1)[0], rule.old.type))
+        for n, rule in altered.items()
+    }
+    if not all(fits for _, fits in done.values()):
+        # Lines cannot carry such a value to the writer, which is to name it.
+        old = zip(*copy_text.decode(page.data, [rule.old.type for rule in rules]), strict=True)
+        new = (done[n][0] if n in done else plain for n, plain in enumerate(old))
+        return Page(list(zip(*new, strict=True)), span=span)
+    for n, (plain, _) in done.items():
+        pieces[n] = list(map(str.encode, copy_text.fields(plain, rules[n].new.type.kind)))
+    return Page(list(map(b"\t".join, zip(*pieces, strict=True))), COPY_TEXT, span)
 
 
 def _converted(given: Sequence[Any], convert: Callable[[Any], Any], column: str) -> list[Any]:
@@ -177,11 +237,23 @@ def _converted(given: Sequence[Any], convert: Callable[[Any], Any], column: str)
         try:
             converted.append(None if value is None else convert(value))
         except Exception as error:
+            shown = masked(column, values.text(value), Secrets(), limit=None)
+            # The error's own words may repeat a secret value in any form.
+            said = "" if shown == "***" else f": {error}"
             raise HeadraceError(
-                f"The function that converts column {column} failed on "
-                f"{values.shown(value, 60)!r}, with {type(error).__name__}: {error}"
+                f"The function that converts column {column} failed on {shown!r:.200}, "
+                f"with {type(error).__name__}{said}"
             ) from error
     return converted
+
+
+def _from_unix(value: Any, microseconds: int) -> Any:
+    with suppress(values.Unfit, OverflowError):
+        number = values.fit(value, ColumnType(Kind.DECIMAL))
+        count = values.fit(number and number * microseconds, ColumnType(Kind.INTEGER))
+        if count is not None:
+            return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=count)
+    return value
 
 
 def _in_utc(moment: Any, kind: Kind) -> Any:

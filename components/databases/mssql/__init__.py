@@ -122,6 +122,10 @@ class SqlServerSession(Session):
         self.connection.execution_options(isolation_level="SNAPSHOT")
         return True
 
+    def skips_moving_rows(self) -> bool:
+        asked = "SELECT is_read_committed_snapshot_on FROM sys.databases WHERE name = DB_NAME()"
+        return not self.connection.exec_driver_sql(asked).scalar()
+
     @contextmanager
     def exclusive(self, name: str) -> Iterator[None]:
         # Lock names are compared as bytes, and tables' names are not.

@@ -131,9 +131,21 @@ class SqlServerCatalog(Catalog):
         """
         return [column for (column,) in self._rows(sql, name)]
 
-    def identity(self, name: Name) -> str | None:
+    def policies(self, rows: sa.FromClause, command: str = "select") -> str:
+        """For tables only. A filter predicate binds every login, and every command."""
+        if not isinstance(rows, sa.TableClause) or not self._has_view("security_predicates"):
+            return ""
+        sql = f"""
+            SELECT p.name FROM sys.security_policies AS p
+            JOIN sys.security_predicates AS d ON d.object_id = p.object_id
+            WHERE d.target_object_id = {_OBJECT} AND p.is_enabled = 1 AND d.predicate_type = 0
+        """
+        found = self._rows(sql, Name(rows.schema, rows.name))
+        return "; ".join(f"policy {policy} on {rows.name}" for (policy,) in found)
+
+    def immutable(self, name: Name) -> set[str]:
         sql = f"SELECT name FROM sys.identity_columns WHERE object_id = {_OBJECT}"
-        return next((column for (column,) in self._rows(sql, name)), None)
+        return {column for (column,) in self._rows(sql, name)}
 
     def references(self) -> list[Reference]:
         found = self.connection.exec_driver_sql("""

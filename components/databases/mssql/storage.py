@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from ....framework import Column, ColumnType, HeadraceError, Kind
 from ...encodings.copy_text import TEXTUAL
 from ..portable import Expression, JoiningStorage, Name
-from ..portable.storage import BATCH, Declared
+from ..portable.storage import BATCH, Change, Declared
 from ..widths import as_decimal, holds
 from .catalog import SqlServerCatalog, base, column_type
 
@@ -69,19 +69,20 @@ class SqlServerStorage(JoiningStorage):
             raise HeadraceError(f"To SQL Server, {name} is a temporary table. Rename it.")
         super().create(name, columns, key)
 
-    def alter(self, name: Name, changes: Sequence[tuple[Column, Column]]) -> None:
-        for old, new in changes:
+    def alter(self, name: Name, added: Sequence[Column], altered: Sequence[Change]) -> None:
+        super().alter(name, added, ())
+        for old, new in altered:
             # As text, a float would keep six digits, money two decimals, and a datetime minutes.
             loose = old.type.kind in (Kind.FLOAT, Kind.BINARY) or base(old.type) in _NARROW
             if loose and old.type.kind is not new.type.kind:
                 raise self.by_hand(name, old, new)
         start, key = f"ALTER TABLE {self.table(name)}", self._catalog.key(name)
         # A column cannot change while it is in the primary key.
-        keyed = any(old.name in key for old, _ in changes)
+        keyed = any(old.name in key for old, _ in altered)
         constraint = keyed and f"CONSTRAINT {self.quote(self._catalog.key_constraint(name))}"
         if constraint:
             self.execute(f"{start} DROP {constraint}")
-        for _, new in changes:
+        for _, new in altered:
             self.execute(f"{start} ALTER COLUMN {self.definition(new)}")
         if constraint:
             self.execute(f"{start} ADD {constraint} PRIMARY KEY ({self.names(key)})")
@@ -108,9 +109,9 @@ class SqlServerStorage(JoiningStorage):
         one, other = as_bytes(one, type), as_bytes(other, type)
         return [one != other, sa.func.DATALENGTH(one) != sa.func.DATALENGTH(other)]
 
-    def insert(self, name: Name, columns: Sequence[str], rows: sa.Select[Any]) -> None:
+    def insert(self, name: Name, columns: Sequence[str], rows: sa.Select[Any]) -> int:
         """The server itself moves an identity's next value past those that it is given."""
-        if self._catalog.identity(name) not in columns:
+        if self._catalog.immutable(name).isdisjoint(columns):
             return super().insert(name, columns, rows)
         self.execute(f"SET IDENTITY_INSERT {self.table(name)} ON")
         try:

@@ -17,10 +17,9 @@ import sqlalchemy as sa
 from ....framework import Column, ColumnType, Kind, Page, Row
 from ... import values
 from ...encodings.copy_text import TEXTUAL
-from ...values import Unfit
-from ..portable import Expression, Link, Name, Transfer
+from ...values import CLOCKED, Unfit
+from ..portable import ColumnMapping, Expression, Name, Transfer
 from ..portable.storage import Declared
-from ..widths import CLOCKED
 from .catalog import base
 from .storage import as_bytes
 
@@ -75,14 +74,21 @@ class SqlServerTransfer(Transfer):
             value = max(value, _RANGES[base(type)][0])
         return super().since(cursor, type, value)
 
-    def fit(self, column: Sequence[Any], link: Link) -> tuple[Sequence[Any], dict[int, str]]:
+    def settled(self, cursor: Expression, type: ColumnType) -> Expression:
+        if base(type) == "timestamp":  # A rowversion, which an open transaction may hold low.
+            return cursor < sa.func.MIN_ACTIVE_ROWVERSION()
+        return super().settled(cursor, type)
+
+    def fit(
+        self, column: Sequence[Any], mapping: ColumnMapping
+    ) -> tuple[Sequence[Any], dict[int, str]]:
         """A time with seven digits is text, which fits where there is room for the seventh."""
-        fitted, faults = super().fit(column, link)
-        if faults and link.carried.kind in CLOCKED and link.carried.scale == 7:
+        fitted, faults = super().fit(column, mapping)
+        if faults and mapping.carried.kind in CLOCKED and mapping.carried.scale == 7:
             fitted = list(fitted)
             for n in [n for n in faults if _SEVEN_DIGITS.fullmatch(values.text(column[n]))]:
                 with suppress(Unfit):
-                    values.fit(_SEVEN_DIGITS.sub(r"\1\3", column[n]), link.carried)
+                    values.fit(_SEVEN_DIGITS.sub(r"\1\3", column[n]), mapping.carried)
                     fitted[n] = column[n]
                     del faults[n]
         return fitted, faults
@@ -112,7 +118,7 @@ def _lists(rows: Iterator[str]) -> Iterator[str]:
 
 
 def _plain(given: Sequence[Any], type: ColumnType) -> Sequence[Any]:
-    """The values of a column that was `selected`. A time that Python would cut stays text."""
+    """The values of a column that was `selected`. A seventh digit in the type stays as text."""
     if type.kind in TEXTUAL:
         return [None if v is None else bytes(v).decode("utf-16-le", "surrogatepass") for v in given]
     if type.kind is Kind.DATE:
@@ -120,9 +126,8 @@ def _plain(given: Sequence[Any], type: ColumnType) -> Sequence[Any]:
     if type.kind not in CLOCKED:
         return given
     parse = time.fromisoformat if type.kind is Kind.TIME else datetime.fromisoformat
-    return [
-        v if v is None or _SEVEN_DIGITS.fullmatch(v) else parse(v.replace(" +", "+")) for v in given
-    ]
+    keeps = _SEVEN_DIGITS.fullmatch if type.scale == 7 else lambda _: False
+    return [v if v is None or keeps(v) else parse(v.replace(" +", "+")) for v in given]
 
 
 def _literal(value: Any, type: ColumnType) -> str:

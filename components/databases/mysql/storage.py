@@ -1,24 +1,50 @@
 """The types and DDL of MySQL and MariaDB."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from ....framework import Column, ColumnType, HeadraceError, Kind
 from ...encodings import copy_text
 from ..portable import Expression, JoiningStorage, Name
+from ..portable.storage import ROW_ID, Change
 from ..widths import holds
 from .catalog import column_type
 
 _ROW_BYTES, _KEY_BYTES = 60_000, 3000
 # Some servers refuse a table without a primary key, even a temporary one.
-_OWN_KEY = "_headrace_id bigint NOT NULL AUTO_INCREMENT PRIMARY KEY"
+_ID = "_headrace_id"
+_OWN_KEY = f"{_ID} bigint NOT NULL AUTO_INCREMENT PRIMARY KEY"
+_REQUIRES_KEY = """
+    SHOW VARIABLES WHERE value = 'ON'
+    AND variable_name IN ('sql_require_primary_key', 'innodb_force_primary_key')
+"""
 _INTEGERS = [f"{n}int{sign}" for n in ("small", "", "big") for sign in ("", " unsigned")]
+
+
+class _StraightJoin(sa.Join):
+    """A join that visits its left side first."""
+
+    inherit_cache = True
+
+
+@compiles(_StraightJoin)
+def _render(join: Any, compiler: SQLCompiler, **options: Any) -> str:
+    left, right = (compiler.process(side, **options) for side in (join.left, join.right))
+    options.pop("asfrom", None)
+    return f"{left} STRAIGHT_JOIN {right} ON {compiler.process(join.onclause, **options)}"
 
 
 class MySqlStorage(JoiningStorage):
     exact = True
+
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        self._indexed: dict[sa.TableClause, set[str]] = {}
 
     def check_name(self, name: str) -> None:
         if len(name) > 64 or name.endswith(" ") or max(name, default="") > "\uffff":
@@ -54,11 +80,19 @@ class MySqlStorage(JoiningStorage):
         return holds(plain, declared) or holds(existing, declared)
 
     def create(self, name: Name, columns: Sequence[Column], key: Sequence[str]) -> None:
-        self._create("TABLE", name, self.body(columns, key))
+        body = self.body(columns, key)
+        if not key and self.connection.exec_driver_sql(_REQUIRES_KEY).all():
+            hidden = "INVISIBLE" if self._is_mariadb else "/*!80023 INVISIBLE */"
+            body += f", {ROW_ID} bigint unsigned NOT NULL AUTO_INCREMENT {hidden} PRIMARY KEY"
+        self._create("TABLE", name, body)
 
-    def alter(self, name: Name, changes: Sequence[tuple[Column, Column]]) -> None:
-        steps = ", ".join(f"MODIFY {self.definition(new)}" for _, new in changes)
-        self.execute(f"ALTER TABLE {self.table(name)} {steps}")
+    def alter(self, name: Name, added: Sequence[Column], altered: Sequence[Change]) -> None:
+        steps = [f"ADD {self.definition(column)}" for column in added]
+        steps += [f"MODIFY {self.definition(new)}" for _, new in altered]
+        # While ALTER TABLE waits for its lock, every new reader waits behind it.
+        self.execute("SET lock_wait_timeout = least(@@innodb_lock_wait_timeout, 5)")
+        self.execute(f"ALTER TABLE {self.table(name)} {', '.join(steps)}")
+        self.execute("SET lock_wait_timeout = @@innodb_lock_wait_timeout")
 
     def stage(self, target: Name, columns: Sequence[Column]) -> Name:
         name = Name(None, "_headrace_stage")
@@ -67,22 +101,71 @@ class MySqlStorage(JoiningStorage):
 
     def again(self, stage: Name, key: Sequence[str]) -> Name:
         # MySQL can open a temporary table only once in a statement.
-        name, columns = Name(None, "_headrace_keys"), self.names(key)
-        self.execute(f"DROP TEMPORARY TABLE IF EXISTS {self.table(name)}")
-        self.execute(
-            f"CREATE TEMPORARY TABLE {self.table(name)} ({_OWN_KEY}, INDEX ({columns}))"
-            f" SELECT {columns} FROM {self.table(stage)}"
-        )
-        return name
+        return self._keep_keys(sa.select(stage.clause(*key)), key)
+
+    # UPDATE and DELETE lock each row that they look at, and so would wait for a user who holds one
+    # that stays as it is. These two find their rows first, without locks, and visit only those.
+
+    def update(
+        self,
+        table: sa.TableClause,
+        values: Mapping[str, Any],
+        stage: sa.FromClause,
+        on: Expression,
+        key: Sequence[str] = (),
+    ) -> int:
+        if not self._is_indexed(table, key):
+            return super().update(table, values, stage, on)
+        ids, own = sa.table("_headrace_ids", sa.column(_ID)), sa.column(_ID, _selectable=stage)
+        self.execute(f"CREATE TEMPORARY TABLE IF NOT EXISTS {ids.name} ({_OWN_KEY})")
+        self.connection.execute(ids.delete())
+        found = sa.select(own).select_from(stage.join(table, on))
+        self.connection.execute(ids.insert().from_select([_ID], found))
+        rows = _StraightJoin(_StraightJoin(ids, stage, ids.c[_ID] == own), table, on)
+        statement = sa.update(rows).values({table.c[name]: v for name, v in values.items()})
+        return self.connection.execute(statement).rowcount
+
+    def remove(
+        self, table: sa.TableClause, where: Expression, key: Sequence[str], mark: Mapping[str, Any]
+    ) -> int:
+        if not self._is_indexed(table, key):
+            return super().remove(table, where, key, mark)
+        keys = self._keep_keys(sa.select(*(table.c[n] for n in key)).where(where), key).clause(*key)
+        meets = sa.and_(*(table.c[name].is_not_distinct_from(keys.c[name]) for name in key))
+        rows = _StraightJoin(keys, table, meets)
+        marking = sa.update(rows).values({table.c[name]: value for name, value in mark.items()})
+        statement = marking if mark else table.delete().using(rows)
+        return self.connection.execute(statement.where(where)).rowcount
 
     def differ(self, one: Expression, other: Expression, type: ColumnType) -> Expression:
         if type.kind in copy_text.TEXTUAL:
             one, other = sa.cast(one, sa.BINARY), sa.cast(other, sa.BINARY)
+        elif type.native.startswith("timestamp"):  # The session's zone may repeat an hour.
+            one, other = sa.func.unix_timestamp(one), sa.func.unix_timestamp(other)
         return one.is_distinct_from(other)
 
     def definition(self, column: Column) -> str:
         # Unless told NULL, older servers make a TIMESTAMP required and fill it with the time.
         return super().definition(column) + (" NULL" if column.nullable else "")
+
+    def _keep_keys(self, rows: sa.Select[Any], key: Sequence[str]) -> Name:
+        name, select = Name(None, "_headrace_keys"), rows.compile(self.connection)
+        self.execute(f"DROP TEMPORARY TABLE IF EXISTS {name.table}")
+        self.execute(
+            f"CREATE TEMPORARY TABLE {name.table} ({_OWN_KEY}, INDEX ({self.names(key)})) {select}"
+        )
+        return name
+
+    def _is_indexed(self, table: sa.TableClause, key: Sequence[str]) -> bool:
+        """Whether an index starts with a column of the key."""
+        sql = """
+            SELECT column_name FROM information_schema.statistics WHERE seq_in_index = 1
+            AND table_schema = coalesce(:schema, database()) AND table_name = :table
+        """
+        if key and table not in self._indexed:
+            given = {"schema": table.schema, "table": table.name}
+            self._indexed[table] = set(self.connection.scalars(sa.text(sql), given))
+        return bool(key) and not self._indexed[table].isdisjoint(key)
 
     def _create(self, what: str, name: Name, body: str) -> None:
         # Strict InnoDB refuses a wide table for what its rows might be, rather than are.

@@ -17,7 +17,7 @@ from ....framework.tables import ROWS
 from ...encodings import copy_text
 from ...encodings.copy_text import COPY_TEXT, NULL
 from ...values import Unfit, parsing_loss
-from ..portable import Expression, Link, Name, Transfer
+from ..portable import ColumnMapping, Expression, Name, Transfer
 from ..portable.transfer import PAGE_BYTES, page_rows
 
 # These bytes never occur in UTF-8, so the server need not escape anything.
@@ -92,6 +92,11 @@ class MySqlTransfer(Transfer):
         self.use_utc([type])
         return super().bind(value, type)
 
+    def now(self, moment: datetime, type: ColumnType) -> Expression:
+        # Binding a TIMESTAMP would put the session in UTC, for triggers and defaults too.
+        is_zoned = type.native.startswith("timestamp")
+        return sa.literal_column("CURRENT_TIMESTAMP(6)") if is_zoned else super().now(moment, type)
+
     def since(self, cursor: Expression, type: ColumnType, value: Any) -> Expression:
         if type.kind is not Kind.INSTANT:
             return super().since(cursor, type, value)
@@ -103,7 +108,7 @@ class MySqlTransfer(Transfer):
         return [v.astimezone(UTC) if has else v for v, has in zip(column, zoned, strict=True)]
 
     def use_utc(self, types: Sequence[ColumnType]) -> None:
-        """A TIMESTAMP can be given exactly in UTC only. Without one, defaults keep their zone."""
+        """A TIMESTAMP can be given exactly in UTC only. `finish` restores the zone."""
         if not self._in_utc and any(type.native.startswith("timestamp") for type in types):
             self.connection.exec_driver_sql(
                 "SET @headrace_zone = @@time_zone, time_zone = '+00:00'"
@@ -115,30 +120,36 @@ class MySqlTransfer(Transfer):
             self.connection.exec_driver_sql("SET time_zone = @headrace_zone")
             self._in_utc = False
 
-    def alteration(self, link: Link) -> Callable[[Any], str | None] | None:
-        native = link.target.type.native
+    def alteration(self, mapping: ColumnMapping) -> Callable[[Any], str | None] | None:
+        native = mapping.target.type.native
         if native == "json":
             return partial(parsing_loss, as_floats=True)
         return _non_member(native) if native.startswith(("enum", "set", "year")) else None
 
-    def prepare(self, page: Page, links: Sequence[Link]) -> tuple[int, list[bytes]]:
+    def prepare(self, page: Page, mappings: Sequence[ColumnMapping]) -> tuple[int, list[bytes]]:
         data = page.data
         if page.encoding == ROWS:
-            data = copy_text.encode(data, [link.carried for link in links])
+            data = copy_text.encode(data, [mapping.carried for mapping in mappings])
         # Rather than refuse NULL, the server makes up a time or an id.
-        elif required := [n for n, k in enumerate(links) if k.source.nullable > k.target.nullable]:
-            columns = copy_text.split(data, len(links))
+        elif required := [
+            n for n, m in enumerate(mappings) if m.source.nullable > m.target.nullable
+        ]:
+            columns = copy_text.split(data, len(mappings))
             if any(NULL in columns[n] for n in required):
                 raise Unfit("is NULL")
         step = max(1, len(data) * _STATEMENT_BYTES // (sum(map(len, data)) + 1))
         return len(data), [
-            part for n in range(0, len(data), step) for part in _values(data[n : n + step], links)
+            part
+            for n in range(0, len(data), step)
+            for part in _values(data[n : n + step], mappings)
         ]
 
-    def load(self, name: Name, links: Sequence[Link], prepared: Any, fresh: bool = False) -> int:
+    def load(
+        self, name: Name, mappings: Sequence[ColumnMapping], prepared: Any, fresh: bool = False
+    ) -> int:
         count, statements = prepared
-        self.use_utc([link.target.type for link in links])
-        start = f"INSERT INTO {self.destination(name, links)} VALUES ".encode()
+        self.use_utc([mapping.target.type for mapping in mappings])
+        start = f"INSERT INTO {self.destination(name, mappings)} VALUES ".encode()
         with self.cursor() as cursor:
             for values in statements:
                 if len(start) + len(values) >= self._packet():
@@ -217,14 +228,14 @@ def _pages(data: bytes, columns: Sequence[Column], encodings: Sequence[str]) -> 
     return copy_text.pages(spelled, [column.type for column in columns])
 
 
-def _values(data: Sequence[bytes], links: Sequence[Link]) -> Iterator[bytes]:
+def _values(data: Sequence[bytes], mappings: Sequence[ColumnMapping]) -> Iterator[bytes]:
     """Lines as a VALUES list. MySQL's string escapes are those of lines, but for \\f and \\v."""
     if len(data) > 1 and sum(map(len, data)) > 2 * _STATEMENT_BYTES:
-        yield from _values(data[: len(data) // 2], links)
-        yield from _values(data[len(data) // 2 :], links)
+        yield from _values(data[: len(data) // 2], mappings)
+        yield from _values(data[len(data) // 2 :], mappings)
         return
-    if any(respellers := [_respeller(link) for link in links]):
-        columns = zip(copy_text.split(data, len(links)), respellers, strict=True)
+    if any(respellers := [_respeller(mapping) for mapping in mappings]):
+        columns = zip(copy_text.split(data, len(mappings)), respellers, strict=True)
         data = copy_text.join(
             [f if f == NULL else fix(f) for f in c] if fix else c for c, fix in columns
         )
@@ -236,13 +247,13 @@ def _values(data: Sequence[bytes], links: Sequence[Link]) -> Iterator[bytes]:
     yield re.sub(rb"'\\U(\w*)'", rb"\1", text) if rb"'\U" in text else text
 
 
-def _respeller(link: Link) -> Any:
+def _respeller(mapping: ColumnMapping) -> Any:
     """How to rewrite the fields that MySQL would misread. \\U marks one that takes no quotes."""
-    if link.carried.kind is Kind.BINARY:
+    if mapping.carried.kind is Kind.BINARY:
         return lambda field: rf"\U0x{field[3:]}" if len(field) > 3 else ""
-    if link.target.type.native.startswith(("bit", "year")):
+    if mapping.target.type.native.startswith(("bit", "year")):
         return lambda field: rf"\U{field}"
-    return _in_utc if link.carried.kind is Kind.INSTANT else None
+    return _in_utc if mapping.carried.kind is Kind.INSTANT else None
 
 
 def _in_utc(field: str) -> str:

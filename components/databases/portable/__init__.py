@@ -1,20 +1,21 @@
 """Any database that SQLAlchemy has a dialect for, through standard SQL alone."""
 
-from .catalog import Catalog, Name, Reference
+from .catalog import Catalog, Name, Reference, RowFilter
 from .session import Session
 from .storage import Expression, JoiningStorage, Pair, Storage
-from .transfer import Link, Transfer
+from .transfer import ColumnMapping, Transfer
 
 SESSION = Session
 
 __all__ = [
     "Catalog",
+    "ColumnMapping",
     "Expression",
     "JoiningStorage",
-    "Link",
     "Name",
     "Pair",
     "Reference",
+    "RowFilter",
     "Session",
     "Storage",
     "Transfer",

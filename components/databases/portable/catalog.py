@@ -1,6 +1,6 @@
 """What a database holds: its tables, their columns and keys, and the references between them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,9 @@ from ....framework import Column, ColumnType, Kind
 
 BOOKKEEPING = "_headrace_"
 """Starts the name of every table of ours that shares a schema with the user's."""
+
+RowFilter = Callable[[sa.FromClause], sa.ColumnElement[Any]]
+"""Makes a condition for a table, or for an alias of it."""
 
 
 class Name(NamedTuple):
@@ -52,7 +55,7 @@ def as_reflected(name: str, dialect: sa.Dialect) -> str:
 
 
 class Catalog:
-    """Answers from the live database; nothing is cached. Names of the default schema have None."""
+    """Asks the live database. Names of the default schema have None."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
@@ -113,6 +116,22 @@ class Catalog:
         """The columns whose values the database works out itself, and that cannot be written."""
         found = sa.inspect(self.connection).get_columns(name.table, name.schema)
         return {column["name"] for column in found if "computed" in column}
+
+    def immutable(self, name: Name) -> set[str]:
+        """The identity columns that take a given value on insert, but no update."""
+        return set()
+
+    def scope(self, name: Name, others: Collection[Name]) -> RowFilter:
+        """Picks those of a table's rows that do not belong to one of the other tables."""
+        return lambda _: sa.true()
+
+    def policies(self, rows: sa.FromClause, command: str = "select") -> str:
+        """Name the policies that may keep a command from some rows of a table or query."""
+        return ""
+
+    def missing_rights(self, name: Name, columns: Sequence[str] = ()) -> str:
+        """Name what the login lacks, as far as known, to make a table or to write its columns."""
+        return ""
 
     def masked(self, name: Name) -> list[str]:
         """The columns for which this login gets masks instead of values."""

@@ -106,6 +106,10 @@ class Session:
         """Start a transaction whose statements all see one instant. Return False if none can."""
         return False
 
+    def skips_moving_rows(self) -> bool:
+        """Whether even a single statement can miss a row that changes, without a snapshot."""
+        return False
+
     def begin_writing(self) -> None:
         """Be in a transaction that is going to write. Staged rows and `exclusive` locks stay."""
         self.connection.commit()

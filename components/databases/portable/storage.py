@@ -1,6 +1,7 @@
 """How columns are declared, tables made and changed, and stored values compared."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, time
 from decimal import Decimal
@@ -22,6 +23,11 @@ Expression = sa.ColumnElement[Any]
 Pair = tuple[Expression, Expression, ColumnType]
 """A stored column, a staged one, and their type."""
 
+Change = tuple[Column, Column]
+"""A column as it is, and as it is to be."""
+
+ROW_ID = "my_row_id"
+"""MySQL's name for the primary key that a table without one gets, where the server insists."""
 BATCH = "_headrace_batch"
 """Where storage is not `exact`, a staging table's column that tells which load brought a row."""
 
@@ -106,12 +112,11 @@ class Storage:
     def created(self, name: Name, key: Sequence[str]) -> None:
         """Finish a new table, now that its rows are in."""
 
-    def add(self, name: Name, column: Column) -> None:
-        self.execute(f"ALTER TABLE {self.table(name)} ADD {self.definition(column)}")
-
-    def alter(self, name: Name, changes: Sequence[tuple[Column, Column]]) -> None:
-        """Give each (old, new) column its wider type, or let it be NULL."""
-        for old, new in changes:
+    def alter(self, name: Name, added: Sequence[Column], altered: Sequence[Change]) -> None:
+        """Add columns; and give each (old, new) column its wider type, or let it be NULL."""
+        for column in added:
+            self.execute(f"ALTER TABLE {self.table(name)} ADD {self.definition(column)}")
+        for old, new in altered:
             start = f"ALTER TABLE {self.table(name)} ALTER COLUMN {self.quote(new.name)}"
             if new.type != old.type:
                 try:
@@ -130,12 +135,28 @@ class Storage:
     def drop(self, name: Name) -> None:
         self.execute(f"DROP TABLE {self.table(name)}")
 
+    def discard(self, name: Name) -> None:
+        """Drop a table of ours and commit, if the connection still allows it."""
+        with suppress(SQLAlchemyError):
+            self.drop(name)
+            self.connection.commit()
+
+    @contextmanager
+    def staging(self, target: Name, columns: Sequence[Column]) -> Iterator[Name]:
+        """An empty table for rows on their way to `target`, until they have been committed."""
+        name = self.stage(target, columns)
+        self.connection.commit()
+        try:
+            yield name
+        finally:
+            self.discard(name)
+
     def stage(self, target: Name, columns: Sequence[Column]) -> Name:
-        """Make an empty table for rows on their way to `target`. The caller drops it."""
+        """Create the table for `staging`."""
         start = f"{BOOKKEEPING}stage_{sha1(str(target).encode()).hexdigest()[:6]}"
         for table in sa.inspect(self.connection).get_table_names():
             if table.startswith(start):  # Left by a killed process.
-                self.drop(Name(None, table))
+                self.discard(Name(None, table))
         # No name comes twice, so that a run can never take another's rows for its own.
         name = Name(None, start + token_hex(3))
         self.create(
@@ -188,14 +209,36 @@ class Storage:
     def check_at_once(self) -> None:
         """In this transaction, have deferred constraints refuse the statement that breaks them."""
 
-    def insert(self, name: Name, columns: Sequence[str], rows: sa.Select[Any]) -> None:
+    def allow_changes(self, name: Name) -> None:
+        """Make sure that rows of a table of ours can be updated and deleted, even without a key."""
+
+    def advance_ids(self, name: Name, columns: Sequence[str]) -> None:
+        """Keep the application's next id clear of those that were inserted into these columns."""
+
+    def insert(self, name: Name, columns: Sequence[str], rows: sa.Select[Any]) -> int:
         """Insert a query's rows with their own ids, even where the table would make some up."""
-        self.connection.execute(name.clause(*columns).insert().from_select(columns, rows))
+        statement = name.clause(*columns).insert().from_select(columns, rows)
+        return self.connection.execute(statement).rowcount
+
+    def remove(
+        self, table: sa.TableClause, where: Expression, key: Sequence[str], mark: Mapping[str, Any]
+    ) -> int:
+        """Delete rows, or give them the values of `mark` if it has any, and count them."""
+        statement = table.update().values(dict(mark)) if mark else table.delete()
+        return self.connection.execute(statement.where(where)).rowcount
 
     def update(
-        self, table: sa.TableClause, values: Mapping[str, Any], stage: sa.FromClause, on: Expression
+        self,
+        table: sa.TableClause,
+        values: Mapping[str, Any],
+        stage: sa.FromClause,
+        on: Expression,
+        key: Sequence[str] = (),
     ) -> int:
-        """Give each row the values of the staged row that it meets `on`, and count them."""
+        """Give each row the values of the staged row that it meets `on`, and count them.
+
+        With a `key`, the staged rows are those of `staging`, and meet the table's by these columns.
+        """
         found = sa.select(1).select_from(stage).where(on).correlate(table)
         # Whether the rows differ is asked once, not again for each column.
         tests = on.clauses if isinstance(on, sa.BooleanClauseList) and on.operator is and_ else [on]
@@ -245,7 +288,12 @@ class JoiningStorage(Storage):
         """Tell the query planner how large a filled staging table is."""
 
     def update(
-        self, table: sa.TableClause, values: Mapping[str, Any], stage: sa.FromClause, on: Expression
+        self,
+        table: sa.TableClause,
+        values: Mapping[str, Any],
+        stage: sa.FromClause,
+        on: Expression,
+        key: Sequence[str] = (),
     ) -> int:
         return self.connection.execute(table.update().values(dict(values)).where(on)).rowcount
 

@@ -1,7 +1,7 @@
 """How rows leave a database in pages, and how pages enter one."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain, groupby
@@ -29,19 +29,25 @@ def page_rows(width: int) -> int:
 
 
 @dataclass(frozen=True)
-class Link:
+class ColumnMapping:
     """One column's way from the source into the target."""
 
     source: Column
     target: Column
-    roomy: bool
+    lossless: bool
     """Whether the target takes each value of the source's type exactly, or refuses it."""
+    made_for: Kind | None = None
+    """The kind of values that the target's column was made for, which its type may not show."""
 
     @property
     def carried(self) -> ColumnType:
         """The type that values have on the way."""
-        same = self.source.type.kind is self.target.type.kind
-        return self.source.type if self.roomy and not same else self.target.type
+        source, target = self.source.type, self.target.type
+        if self.lossless:
+            return target if source.kind is target.kind else source
+        if source.inferred_from and self.made_for not in (None, target.kind):
+            return ColumnType(self.made_for)
+        return target
 
     @property
     def read_back(self) -> Column:
@@ -130,6 +136,10 @@ class Transfer:
         held = ColumnType.of([value]) if type.kind is Kind.TEXT else type
         return sa.bindparam(None, self.adapt([value], held, type)[0], sa.types.NullType())
 
+    def now(self, moment: datetime, type: ColumnType) -> Expression:
+        """The present moment, to be stored in a column of this type."""
+        return self.bind(moment, type)
+
     def between(self, table: sa.FromClause, key: Sequence[Column], span: Span) -> Expression:
         """The rows after one key and up to another, in the server's own order."""
         tests = []
@@ -150,43 +160,51 @@ class Transfer:
             value = value.date()
         return cursor >= self.bind(value, type)
 
-    def accepts(self, links: Sequence[Link]) -> tuple[str, ...]:
-        """The bulk encodings that can be loaded exactly, best first."""
-        return (COPY_TEXT,) if all(link.roomy for link in links) else ()
+    def settled(self, cursor: Expression, type: ColumnType) -> Expression:
+        """The rows whose cursor no open transaction can still undercut, where that can be told."""
+        return cursor.is_not(None)
 
-    def fit(self, column: Sequence[Any], link: Link) -> tuple[Sequence[Any], dict[int, str]]:
+    def accepts(self, mappings: Sequence[ColumnMapping]) -> tuple[str, ...]:
+        """The bulk encodings that can be loaded exactly, best first."""
+        return (COPY_TEXT,) if all(mapping.lossless for mapping in mappings) else ()
+
+    def fit(
+        self, column: Sequence[Any], mapping: ColumnMapping
+    ) -> tuple[Sequence[Any], dict[int, str]]:
         """Fit a column of plain values, as `values.fit_column` does."""
-        fitted, faults = values.fit_column(column, link.carried)
-        if judge := self.alteration(link):
+        fitted, faults = values.fit_column(column, mapping.carried)
+        if judge := self.alteration(mapping):
             for position, value in enumerate(fitted):
                 if value is not None and (why := judge(value)):
-                    faults[position] = f"{values.shown(value, 60)!r} {why}"
+                    faults[position] = why
         return fitted, faults
 
-    def alteration(self, link: Link) -> Callable[[Any], str | None] | None:
+    def alteration(self, mapping: ColumnMapping) -> Callable[[Any], str | None] | None:
         """For a target that silently alters some values: a function that says how, for each."""
         return None
 
-    def portions(self, page: Page, links: Sequence[Link]) -> Iterable[Page]:
+    def portions(self, page: Page, mappings: Sequence[ColumnMapping]) -> Iterable[Page]:
         """A page in the parts that are best prepared and loaded at once."""
         return [page]
 
-    def prepare(self, page: Page, links: Sequence[Link]) -> Any:
+    def prepare(self, page: Page, mappings: Sequence[ColumnMapping]) -> Any:
         """Do the part of loading that needs no connection. Plain rows have passed `fit`."""
         if page.encoding == ROWS:
             columns: Any = zip(*page.data, strict=True)
         else:
-            given = zip(copy_text.split(page.data, len(links)), links, strict=True)
-            columns = [self._decode(fields, link) for fields, link in given]
+            given = zip(copy_text.split(page.data, len(mappings)), mappings, strict=True)
+            columns = [self._decode(fields, mapping) for fields, mapping in given]
         return [
-            self.adapt(column, link.carried, link.target.type)
-            for column, link in zip(columns, links, strict=True)
+            self.adapt(column, mapping.carried, mapping.target.type)
+            for column, mapping in zip(columns, mappings, strict=True)
         ]
 
-    def load(self, name: Name, links: Sequence[Link], prepared: Any, fresh: bool = False) -> int:
+    def load(
+        self, name: Name, mappings: Sequence[ColumnMapping], prepared: Any, fresh: bool = False
+    ) -> int:
         """Insert a prepared page, and count its rows. `fresh`: this transaction made the table."""
         self._batch += 1
-        columns = [link.target for link in links]
+        columns = [mapping.target for mapping in mappings]
         self.insert(name, columns, prepared, self._batch)
         *own, batch = name.clause(*(column.name for column in columns), BATCH).c
         stored = sa.select(*own).where(batch == sa.literal_column(str(self._batch)))
@@ -194,12 +212,6 @@ class Transfer:
         if _bag(list(zip(*rows, strict=True)), columns) != _bag(prepared, columns):
             raise values.Unfit("would be changed by the target")
         return len(rows)
-
-    def load_each(
-        self, name: Name, links: Sequence[Link], prepared: Iterable[Any], fresh: bool
-    ) -> Generator[int]:
-        """As `load`, for pages between which the connection is not needed. Errors may come late."""
-        return (self.load(name, links, page, fresh) for page in prepared)
 
     def insert(
         self, name: Name, columns: Sequence[Column], given: Sequence[Sequence[Any]], batch: int
@@ -222,7 +234,9 @@ class Transfer:
             try:
                 self.connection.exec_driver_sql(start + ", ".join(rows), bound)
             except (ValueError, TypeError, OverflowError) as error:  # From the driver itself.
-                raise values.Unfit(f"is refused by the target's driver: {error}") from error
+                raise values.Unfit(
+                    f"is refused by the target's driver ({type(error).__name__})"
+                ) from error
 
     def into(self, name: Name, columns: Sequence[Column]) -> str:
         """The start of a statement that stages rows, each followed by its batch."""
@@ -236,14 +250,14 @@ class Transfer:
             self.connection.begin()
         return self.driver.cursor()
 
-    def destination(self, name: Name, links: Sequence[Link]) -> str:
+    def destination(self, name: Name, mappings: Sequence[ColumnMapping]) -> str:
         """A table and its columns, for a statement that takes no parameters."""
         quote = self.connection.dialect.identifier_preparer.quote
         table = ".".join(quote(part) for part in name if part is not None)
-        return f"{table} ({', '.join(quote(k.target.name) for k in links)})".replace("%%", "%")
+        return f"{table} ({', '.join(quote(m.target.name) for m in mappings)})".replace("%%", "%")
 
     def finish(self) -> None:
-        """Undo whatever was set up for one table."""
+        """Undo whatever reading or loading has set up on the connection."""
 
     def adapt(self, column: Sequence[Any], held: ColumnType, to: ColumnType) -> Sequence[Any]:
         """Plain values of one type, as the driver takes them for a column of another."""
@@ -253,12 +267,12 @@ class Transfer:
             return [None if value is None else values.text(value) for value in column]
         return column
 
-    def _decode(self, fields: list[str], link: Link) -> Sequence[Any]:
-        column = copy_text.values(fields, link.source.type)
-        if not link.target.nullable and copy_text.NULL in fields:
+    def _decode(self, fields: list[str], mapping: ColumnMapping) -> Sequence[Any]:
+        column = copy_text.values(fields, mapping.source.type)
+        if not mapping.target.nullable and copy_text.NULL in fields:
             raise values.Unfit("is NULL")
-        if link.source.type.kind not in copy_text.TEXTUAL and str in set(map(type, column)):
-            column, faults = self.fit(column, link)
+        if mapping.source.type.kind not in copy_text.TEXTUAL and str in set(map(type, column)):
+            column, faults = self.fit(column, mapping)
             if faults:
                 raise values.Unfit(min(faults.values()))
         return column

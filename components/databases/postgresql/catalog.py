@@ -1,13 +1,15 @@
 """PostgreSQL's system catalogs, and what its types mean."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, Kind
-from ..portable import Catalog, Name, Reference
+from ..portable import Catalog, Name, Reference, RowFilter
+from . import security
 
 _TYPES: dict[str, tuple[Kind, int | None]] = {
     "boolean": (Kind.BOOLEAN, None),
@@ -99,14 +101,30 @@ class PostgresCatalog(Catalog):
         return tuple(self.connection.scalar(sa.text(sql), name._asdict()) or ())
 
     def enforces_key(self, name: Name) -> bool:
-        sql = f"SELECT relkind = 'r' AND relhassubclass FROM pg_class WHERE oid = {_RELATION}"
-        return not self.connection.scalar(sa.text(sql), name._asdict())
+        return name not in self._heirs
 
     def computed(self, name: Name) -> set[str]:
-        sql = (
-            f"SELECT attname FROM pg_attribute WHERE attrelid = {_RELATION} AND attgenerated <> ''"
-        )
-        return set(self.connection.scalars(sa.text(sql), name._asdict()))
+        return self._columns_where(name, "attgenerated <> ''")
+
+    def immutable(self, name: Name) -> set[str]:
+        return self._columns_where(name, "attidentity = 'a'")
+
+    def scope(self, name: Name, others: Collection[Name]) -> RowFilter:
+        """A table also shows the rows of those that inherit from it."""
+        heirs = self._heirs
+        apart = {heir for heir in heirs.get(name, ()) if heir in others}
+        apart |= {lower for heir in apart for lower in heirs.get(heir, ())}
+        numbers = [sa.literal_column(f"{heirs[name][heir]:d}") for heir in apart]
+        if not numbers:
+            return super().scope(name, others)
+        return lambda table: sa.column("tableoid", _selectable=table).not_in(numbers)
+
+    def policies(self, rows: sa.FromClause, command: str = "select") -> str:
+        return security.policies(self.connection, rows, command) if self._has_policies else ""
+
+    def missing_rights(self, name: Name, columns: Sequence[str] = ()) -> str:
+        used = sequences(self.connection, name, columns).values()
+        return security.missing_rights(self.connection, name, columns, used)
 
     def references(self) -> list[Reference]:
         # Through JSON, because servers before 18 lack conenforced.
@@ -132,6 +150,33 @@ class PostgresCatalog(Catalog):
         known = int(self.connection.scalar(sql, name._asdict()) or 0)
         return known if known > 0 else super().estimate(name)
 
+    @cached_property
+    def _has_policies(self) -> bool:
+        sql = "SELECT EXISTS (SELECT FROM pg_class WHERE relrowsecurity)"
+        return self.connection.exec_driver_sql(sql).scalar_one()
+
+    @cached_property
+    def _heirs(self) -> dict[Name, dict[Name, int]]:
+        """For each table, all that inherit from it at any remove, with their object ids."""
+        found = self.connection.exec_driver_sql("""
+            WITH RECURSIVE line(ancestor, heir) AS (
+                SELECT inhparent, inhrelid FROM pg_inherits JOIN pg_class ON oid = inhparent
+                WHERE relkind = 'r'
+                UNION SELECT ancestor, inhrelid FROM line JOIN pg_inherits ON inhparent = heir
+            )
+            SELECT an.nspname, a.relname, hn.nspname, h.relname, heir FROM line
+            JOIN pg_class a ON a.oid = ancestor JOIN pg_namespace an ON an.oid = a.relnamespace
+            JOIN pg_class h ON h.oid = heir JOIN pg_namespace hn ON hn.oid = h.relnamespace
+        """)
+        heirs: dict[Name, dict[Name, int]] = {}
+        for row in found:
+            heirs.setdefault(self.name(*row[:2]), {})[self.name(*row[2:4])] = row[4]
+        return heirs
+
+    def _columns_where(self, name: Name, condition: str) -> set[str]:
+        sql = f"SELECT attname FROM pg_attribute WHERE attrelid = {_RELATION} AND {condition}"
+        return set(self.connection.scalars(sa.text(sql), name._asdict()))
+
     def _relations(self, schema: str | None, kinds: Sequence[str]) -> list[str]:
         sql = """
             SELECT c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -147,6 +192,22 @@ class PostgresCatalog(Catalog):
             Column(name, column_type(native, everywhere, cents), not required)
             for name, native, required, everywhere, cents in found
         )
+
+
+def sequences(connection: sa.Connection, name: Name, columns: Sequence[str]) -> dict[str, str]:
+    """The sequence from which each of these columns takes its ids, if it has one."""
+    # A default may name a sequence that the column does not own.
+    sql = rf"""
+        SELECT attname, coalesce(
+            pg_get_serial_sequence(attrelid::regclass::text, attname),
+            substring(pg_get_expr(adbin, adrelid) FROM $$^nextval\('([^']*)'$$)
+        )
+        FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+        WHERE attrelid = {_RELATION} AND attname = ANY(:columns)
+          AND atttypid = ANY('{{int2, int4, int8, numeric}}'::regtype[])
+    """
+    found = connection.execute(sa.text(sql), name._asdict() | {"columns": list(columns)})
+    return {column: sequence for column, sequence in found if sequence}
 
 
 def _names(relation: str, numbers: str) -> str:

@@ -1,6 +1,7 @@
 """PostgreSQL's types and DDL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,9 +9,9 @@ from sqlalchemy.exc import DBAPIError
 
 from ....framework import Column, ColumnType, HeadraceError, Kind
 from ..portable import Expression, JoiningStorage, Name, Pair
-from ..portable.storage import Declared
+from ..portable.storage import Change, Declared
 from ..widths import as_decimal, holds
-from .catalog import column_type
+from .catalog import column_type, sequences
 
 _NAMES = {
     Kind.BOOLEAN: "boolean",
@@ -58,14 +59,14 @@ class PostgresStorage(JoiningStorage):
             self.execute(f"ALTER TABLE {self.table(name)} ADD PRIMARY KEY ({self.names(key)})")
             self.analyze(name, key)
 
-    def add(self, name: Name, column: Column) -> None:
-        self._wait_briefly()
-        super().add(name, column)
-
-    def alter(self, name: Name, changes: Sequence[tuple[Column, Column]]) -> None:
-        self._wait_briefly()
-        steps = []
-        for old, new in changes:
+    def alter(self, name: Name, added: Sequence[Column], altered: Sequence[Change]) -> None:
+        # While ALTER TABLE waits for its lock, every new reader waits behind it.
+        self.execute(
+            "SELECT set_config('lock_timeout', '5s', true)"
+            " WHERE current_setting('lock_timeout')::interval > '5s'"
+        )
+        steps = [f"ADD {self.definition(column)}" for column in added]
+        for old, new in altered:
             column, type = self.quote(new.name), self.native(new.type)
             if new.type != old.type:
                 steps.append(f"ALTER {column} TYPE {type} USING {column}::{type}")
@@ -77,17 +78,18 @@ class PostgresStorage(JoiningStorage):
             cause: Any = error.orig
             if cause.sqlstate != "0A000":  # A view or a rule uses the column.
                 raise
-            old, new = next((old, new) for old, new in changes if old.type != new.type)
+            old, new = next((old, new) for old, new in altered if old.type != new.type)
             advice = self.by_hand(name, old, new)
             raise HeadraceError(f"{advice} In the way: {cause.diag.message_detail}.") from error
 
     def check_at_once(self) -> None:
         self.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
-    def stage(self, target: Name, columns: Sequence[Column]) -> Name:
+    @contextmanager
+    def staging(self, target: Name, columns: Sequence[Column]) -> Iterator[Name]:
         name = Name("pg_temp", "_headrace_stage")
-        self.create(name, columns, ())
-        return name
+        self.execute(f"CREATE TEMP TABLE {name.table} ({self.body(columns, ())}) ON COMMIT DROP")
+        yield name
 
     def analyze(self, stage: Name, key: Sequence[str]) -> None:
         # A join that spills to disk would update the target's rows in a random order.
@@ -109,40 +111,30 @@ class PostgresStorage(JoiningStorage):
         stored = sa.func.row(*(self.cast(one, type) for one, _, type in pairs))
         return sa.func.record_image_ne(stored, sa.func.row(*(other for _, other, _ in pairs)))
 
-    def insert(self, name: Name, columns: Sequence[str], rows: sa.Select[Any]) -> None:
+    def allow_changes(self, name: Name) -> None:
+        """A published table refuses them unless subscribers have a way to tell its rows apart."""
+        sql = """
+            SELECT count(*) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            JOIN pg_publication_tables ON (schemaname, tablename) = (nspname, relname)
+            WHERE c.oid = CAST(:table AS regclass) AND relreplident = 'd'
+              AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
+        """
+        if self.connection.scalar(sa.text(sql), {"table": self.table(name).replace("%%", "%")}):
+            self.execute(f"ALTER TABLE {self.table(name)} REPLICA IDENTITY FULL")
+
+    def insert(self, name: Name, columns: Sequence[str], rows: sa.Select[Any]) -> int:
         select = rows.compile(self.connection)
         start = f"INSERT INTO {self.table(name)} ({self.names(columns)}) OVERRIDING SYSTEM VALUE"
-        self.connection.exec_driver_sql(f"{start} {select}", select.params)
-        self._advance_sequences(name, columns)
+        return self.connection.exec_driver_sql(f"{start} {select}", select.params).rowcount
 
-    def _wait_briefly(self) -> None:
-        """While ALTER TABLE waits for its lock, every new reader waits behind it."""
-        self.execute(
-            "SELECT set_config('lock_timeout', '5s', true)"
-            " WHERE current_setting('lock_timeout')::interval > '5s'"
-        )
-
-    def _advance_sequences(self, name: Name, columns: Sequence[str]) -> None:
-        """Keep the application's next id clear of those that came from the source."""
-        # A default may name a sequence that the column does not own.
-        sql = r"""
-            SELECT attname, coalesce(
-                pg_get_serial_sequence(attrelid::regclass::text, attname),
-                substring(pg_get_expr(adbin, adrelid) FROM $$^nextval\('([^']*)'$$)
+    def advance_ids(self, name: Name, columns: Sequence[str]) -> None:
+        for column, sequence in sequences(self.connection, name, columns).items():
+            self.connection.exec_driver_sql(
+                f"""
+                WITH ids(top) AS (SELECT max({self.quote(column)}) FROM {self.table(name)})
+                SELECT setval(seqrelid, top::bigint) FROM pg_sequence, ids
+                WHERE seqrelid = %(sequence)s::regclass AND seqincrement > 0
+                  AND top >= (SELECT last_value FROM {sequence.replace("%", "%%")})
+                """,
+                {"sequence": sequence},
             )
-            FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-            WHERE attrelid = CAST(:table AS regclass) AND attname = ANY(:columns)
-              AND atttypid = ANY('{int2, int4, int8, numeric}'::regtype[])
-        """
-        given = {"table": self.table(name).replace("%%", "%"), "columns": list(columns)}
-        for column, sequence in self.connection.execute(sa.text(sql), given).all():
-            if sequence:
-                self.connection.exec_driver_sql(
-                    f"""
-                    WITH ids(top) AS (SELECT max({self.quote(column)}) FROM {self.table(name)})
-                    SELECT setval(seqrelid, top::bigint) FROM pg_sequence, ids
-                    WHERE seqrelid = %(sequence)s::regclass AND seqincrement > 0
-                      AND top >= (SELECT last_value FROM {sequence.replace("%", "%%")})
-                    """,
-                    {"sequence": sequence},
-                )

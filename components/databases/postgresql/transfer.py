@@ -2,10 +2,9 @@
 
 import re
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
-from itertools import chain, groupby, islice
-from operator import attrgetter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -15,16 +14,17 @@ from ....framework.tables import ROWS
 from ...encodings import ARROW_TEXT, copy_text
 from ...encodings.copy_text import COPY_TEXT
 from ...values import parsing_loss
-from ..portable import Expression, Link, Name, Transfer
+from ..portable import ColumnMapping, Expression, Name, Transfer
 from ..portable.storage import Declared
 from ..portable.transfer import PAGE_BYTES, page_rows
 from .catalog import LOCAL
 
 BINARY = "postgresql-binary"
 """A list of rows in COPY's binary format, without its header and trailer."""
+FINITE_BINARY = "postgresql-binary-finite"
+"""The same for a server before 17, which would take an infinite interval for a finite one."""
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
-_PAGES_A_COPY = 20
 
 
 class _Block(NamedTuple):
@@ -40,19 +40,19 @@ class PostgresTransfer(Transfer):
     def read(
         self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
     ) -> Iterator[Page]:
-        encoding = next(
-            (name for name in encodings if name in (BINARY, ARROW_TEXT, COPY_TEXT)), ROWS
-        )
+        offered = [BINARY, ARROW_TEXT, COPY_TEXT]
+        if self._is_before_17 or not any(c.type.native.startswith("interval") for c in columns):
+            offered.append(FINITE_BINARY)
+        encoding = next((name for name in encodings if name in offered), ROWS)
+        binary = encoding in (BINARY, FINITE_BINARY)
         selected = zip(rows.selected_columns, columns, strict=True)
-        spelled = [_spelled(one, column.type, encoding).label(None) for one, column in selected]
+        spelled = [_spelled(one, column.type, binary).label(None) for one, column in selected]
         select = rows.with_only_columns(*spelled).compile(self.connection)
-        statement = f"COPY ({select}) TO STDOUT" + (
-            " (FORMAT binary)" if encoding == BINARY else ""
-        )
+        statement = f"COPY ({select}) TO STDOUT (FORMAT {'binary' if binary else 'text'})"
         with closing(self._copy_out(statement, select.params)) as copied:
             limit, types = page_rows(len(columns)), [column.type for column in columns]
-            if encoding == BINARY:
-                yield from _binary_pages(copied, limit)
+            if binary:
+                yield from _binary_pages(copied, limit, encoding)
             else:
                 yield from _text_pages(copied, limit, types, encoding)
 
@@ -61,26 +61,32 @@ class PostgresTransfer(Transfer):
         sql = "SELECT NOT pg_is_in_recovery() AND current_setting('statement_timeout') = '0'"
         return self.connection.exec_driver_sql(sql).scalar_one()
 
-    def accepts(self, links: Sequence[Link]) -> tuple[str, ...]:
-        if not (text := super().accepts(links)) or any(
-            link.target.type.dialect == LOCAL for link in links
+    def accepts(self, mappings: Sequence[ColumnMapping]) -> tuple[str, ...]:
+        if not (text := super().accepts(mappings)) or any(
+            mapping.target.type.dialect == LOCAL for mapping in mappings
         ):
             return text
-        if all(_wire(link.source.type) == _wire(link.target.type) != "" for link in links):
-            return BINARY, *text
+        if all(
+            _wire(mapping.source.type) == _wire(mapping.target.type) != "" for mapping in mappings
+        ):
+            return FINITE_BINARY if self._is_before_17 else BINARY, *text
         # Another server's lines can be loaded as they come, and compared with the target's.
-        return text if any(link.source.type.dialect for link in links) else (ARROW_TEXT, *text)
+        return (
+            text
+            if any(mapping.source.type.dialect for mapping in mappings)
+            else (ARROW_TEXT, *text)
+        )
 
-    def alteration(self, link: Link) -> Callable[[Any], str | None] | None:
-        type = link.target.type
-        if link.roomy:
+    def alteration(self, mapping: ColumnMapping) -> Callable[[Any], str | None] | None:
+        type = mapping.target.type
+        if mapping.lossless:
             return None
         if type.kind is Kind.OTHER and re.search(r"\(\d.*\[|interval.", type.native):
             return lambda _: "could be rounded or cut, unless the source has the same type"
         return parsing_loss if type.native == "jsonb" else None
 
-    def prepare(self, page: Page, links: Sequence[Link]) -> _Block:
-        if page.encoding == BINARY:
+    def prepare(self, page: Page, mappings: Sequence[ColumnMapping]) -> _Block:
+        if page.encoding in (BINARY, FINITE_BINARY):
             return _Block("binary", len(page), b"".join(page.data))
         if page.encoding == COPY_TEXT:
             return _Block("text", len(page), b"\n".join([*page.data, b""]))
@@ -89,46 +95,27 @@ class PostgresTransfer(Transfer):
             from . import binary
 
             columns = page.data.columns
-            if rows := binary.rows(columns, [_wire(link.target.type) for link in links]):
+            if rows := binary.rows(columns, [_wire(mapping.target.type) for mapping in mappings]):
                 return _Block("binary", len(page), rows)
             return _Block("text", len(page), to_lines(columns))
-        encoded = copy_text.encode(page.data, [link.carried for link in links])
-        return self.prepare(Page(encoded, COPY_TEXT), links)
+        encoded = copy_text.encode(page.data, [mapping.carried for mapping in mappings])
+        return self.prepare(Page(encoded, COPY_TEXT), mappings)
 
-    def load(self, name: Name, links: Sequence[Link], prepared: Any, fresh: bool = False) -> int:
-        return sum(self._copy_in(name, links, prepared.format, [prepared], fresh))
-
-    def load_each(
-        self, name: Name, links: Sequence[Link], prepared: Iterable[Any], fresh: bool
-    ) -> Generator[int]:
-        # Between two statements the server idles. But it tells of a bad row only at one's end,
-        # and a wait for the source would count towards a statement_timeout.
-        more = _PAGES_A_COPY - 1 if self.reads_at_once() else 0
-        for format, blocks in groupby(prepared, attrgetter("format")):
-            for first in blocks:
-                some = chain([first], islice(blocks, more))  # noqa: B031
-                yield from self._copy_in(name, links, format, some, fresh)
-
-    def _copy_in(
-        self, name: Name, links: Sequence[Link], format: str, blocks: Iterable[_Block], fresh: bool
-    ) -> Iterator[int]:
+    def load(
+        self, name: Name, mappings: Sequence[ColumnMapping], prepared: Any, fresh: bool = False
+    ) -> int:
         # FREEZE spares the first reader of a new table from rewriting every one of its blocks.
-        options = f"FORMAT {format}, FREEZE {fresh}"
-        statement = f"COPY {self.destination(name, links)} FROM STDIN ({options})"
-        header, trailer = (_HEADER, _TRAILER) if format == "binary" else (b"", b"")
-        with self.cursor() as cursor, ExitStack() as copying:
-            copy = copying.enter_context(cursor.copy(statement))
-            try:
-                copy.write(header)
-                for block in blocks:
-                    copy.write(block.data)
-                    yield block.rows
-                copy.write(trailer)
-            except Exception:
-                # Or psycopg would send the error's text, secrets and all, to the server's log.
-                with suppress(Exception):
-                    copying.close()
-                raise
+        options = f"FORMAT {prepared.format}, FREEZE {fresh}"
+        statement = f"COPY {self.destination(name, mappings)} FROM STDIN ({options})"
+        header, trailer = (_HEADER, _TRAILER) if prepared.format == "binary" else (b"", b"")
+        with self.cursor() as cursor, cursor.copy(statement) as copy:
+            for data in header, prepared.data, trailer:
+                copy.write(data)
+        return prepared.rows
+
+    @property
+    def _is_before_17(self) -> bool:
+        return self.driver.info.server_version < 170000
 
     def _copy_out(self, statement: str, parameters: Any) -> Generator[memoryview]:
         """Each row, drained through libpq itself: psycopg's own iterator takes twice as long."""
@@ -162,7 +149,7 @@ class PostgresTransfer(Transfer):
                     raise errors.error_from_result(result)
 
 
-def _binary_pages(copied: Iterator[memoryview], limit: int) -> Iterator[Page]:
+def _binary_pages(copied: Iterator[memoryview], limit: int, encoding: str) -> Iterator[Page]:
     skip = len(_HEADER)
     while True:
         rows, room = [], PAGE_BYTES
@@ -176,7 +163,7 @@ def _binary_pages(copied: Iterator[memoryview], limit: int) -> Iterator[Page]:
         if rows[-1] == _TRAILER:
             rows.pop()
         if rows:
-            yield Page(rows, BINARY)
+            yield Page(rows, encoding)
 
 
 def _text_pages(
@@ -203,9 +190,9 @@ def _text_pages(
             )
 
 
-def _spelled(column: Expression, type: ColumnType, encoding: str) -> Expression:
-    """The expression whose COPY output is the column in this encoding."""
-    if encoding == BINARY:
+def _spelled(column: Expression, type: ColumnType, binary: bool) -> Expression:
+    """The expression whose COPY output is the column as pages have it."""
+    if binary:
         return sa.cast(column, Declared("text")) if type.dialect == LOCAL else column
     if type.kind is Kind.INSTANT:  # In the session's zone, the end of year 9999 may lie beyond it.
         sql, text = sa.literal_column, Declared("text")

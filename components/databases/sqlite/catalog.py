@@ -93,19 +93,6 @@ class SqliteCatalog(Catalog):
             )
         return references
 
-    def estimate(self, name: Name) -> int:
-        # Counting reads the whole table, so a large one is judged by its row ids.
-        table = self.connection.dialect.identifier_preparer.quote_identifier(name.table)
-        scalar = self.connection.exec_driver_sql
-        counted = scalar(f"SELECT count(*) FROM (SELECT 1 FROM {table} LIMIT 100000)").scalar_one()
-        if counted < 100_000:
-            return counted
-        if not scalar("SELECT wr FROM pragma_table_list(?)", (name.table,)).scalar():
-            ids = f"SELECT (SELECT max(_rowid_) FROM {table}) - (SELECT min(_rowid_) FROM {table})"
-            if (spread := scalar(ids).scalar() or 0) < 10**8:
-                return spread + 1
-        return super().estimate(name)
-
     def _relations(self, schema: str | None, kinds: str) -> list[str]:
         names = self.connection.exec_driver_sql(
             f"SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ({kinds})"

@@ -7,7 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, HeadraceError, Kind
-from ..portable import Expression, JoiningStorage, Name
+from ..portable import Expression, JoiningStorage, Name, Pair
+from ..portable.storage import Change
 from ..widths import holds
 from .catalog import affinity, column_type
 
@@ -58,8 +59,13 @@ class SqliteStorage(JoiningStorage):
         rounds = affinity(existing.native) == "NUMERIC" != affinity(declared.native)
         return holds(existing, declared) and not rounds
 
-    def alter(self, name: Name, changes: Sequence[tuple[Column, Column]]) -> None:
-        """SQLite cannot change a column, so the table is rebuilt, as its manual describes."""
+    def alter(self, name: Name, added: Sequence[Column], altered: Sequence[Change]) -> None:
+        super().alter(name, added, ())
+        if altered:
+            self._rebuild(name, altered)
+
+    def _rebuild(self, name: Name, changes: Sequence[Change]) -> None:
+        """SQLite cannot change a column, so the table is made anew, as its manual describes."""
         execute, table = self.connection.exec_driver_sql, self.table(name)
         definition, *others = execute(
             "SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql NOT NULL"
@@ -100,12 +106,17 @@ class SqliteStorage(JoiningStorage):
     def analyze(self, stage: Name, key: Sequence[str]) -> None:
         self.execute(f"ANALYZE {self.table(stage)}")
 
-    def insert(self, name: Name, columns: Sequence[str], rows: sa.Select[Any]) -> None:
+    def insert(self, name: Name, columns: Sequence[str], rows: sa.Select[Any]) -> int:
         statement = name.clause(*columns).insert().from_select(columns, rows)
-        self.connection.execute(statement.prefix_with(*self._refusing(name.table)))
+        return self.connection.execute(statement.prefix_with(*self._refusing(name.table))).rowcount
 
     def update(
-        self, table: sa.TableClause, values: Mapping[str, Any], stage: sa.FromClause, on: Expression
+        self,
+        table: sa.TableClause,
+        values: Mapping[str, Any],
+        stage: sa.FromClause,
+        on: Expression,
+        key: Sequence[str] = (),
     ) -> int:
         statement = table.update().values(dict(values)).where(on)
         return self.connection.execute(statement.prefix_with(*self._refusing(table.name))).rowcount
@@ -114,6 +125,11 @@ class SqliteStorage(JoiningStorage):
         """A table's own ON CONFLICT would drop a row, or delete another, without a word."""
         sql = "SELECT 1 FROM sqlite_master WHERE name = ? AND sql LIKE '%ON%CONFLICT%'"
         return ["OR ABORT"] if self.connection.exec_driver_sql(sql, (table,)).scalar() else []
+
+    def differs(self, pairs: Sequence[Pair]) -> Expression:
+        # A chain of ORs would be as deep as it is long, and SQLite allows a depth of 1,000.
+        one = sa.literal_column("1")
+        return sa.case(*((self.differ(*pair), one) for pair in pairs)).is_not(None)
 
     def differ(self, one: Expression, other: Expression, type: ColumnType) -> Expression:
         unequal = one.is_distinct_from(other.collate("binary"))

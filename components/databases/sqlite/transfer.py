@@ -14,8 +14,8 @@ from ....framework import Column, ColumnType, Kind, Page, Row
 from ... import values
 from ...encodings import copy_text
 from ...encodings.copy_text import COPY_TEXT
-from ..portable import Expression, Link, Name, Transfer
-from ..portable.transfer import PAGE_BYTES, chunks, page_rows
+from ..portable import ColumnMapping, Expression, Name, Transfer
+from ..portable.transfer import chunks
 from . import stored
 from .catalog import affinity
 
@@ -55,8 +55,8 @@ class SqliteTransfer(Transfer):
             self.driver.text_factory = lambda data: data.decode(errors="surrogateescape")
         try:
             with closing(self.driver.execute(*self._compiled(rows))) as cursor:
-                few = chunks(cursor.fetchmany, columns)
-                yield from _gathered(self.encoded(chunk, columns, encodings) for chunk in few)
+                for chunk in chunks(cursor.fetchmany, columns):
+                    yield self.encoded(chunk, columns, encodings)
         except self.driver.OperationalError as error:
             if "Could not decode" in str(error):
                 raise values.Unfit("The source has text that is not valid UTF-8.") from None
@@ -92,38 +92,42 @@ class SqliteTransfer(Transfer):
         later = sa.func.julianday(cursor) >= sa.func.julianday(str(start))
         return (cursor >= day) & sa.func.coalesce(later, True)
 
-    def accepts(self, links: Sequence[Link]) -> tuple[str, ...]:
-        if any(link.source.type.dialect == "sqlite" for link in links):
-            return (EXCERPT,) if all(map(_verbatim, links)) else ()
-        return super().accepts(links)
+    def accepts(self, mappings: Sequence[ColumnMapping]) -> tuple[str, ...]:
+        if any(mapping.source.type.dialect == "sqlite" for mapping in mappings):
+            return (EXCERPT,) if all(map(_verbatim, mappings)) else ()
+        return super().accepts(mappings)
 
-    def fit(self, column: Sequence[Any], link: Link) -> tuple[Sequence[Any], dict[int, str]]:
+    def fit(
+        self, column: Sequence[Any], mapping: ColumnMapping
+    ) -> tuple[Sequence[Any], dict[int, str]]:
         """Between columns declared alike, all arrives as it is, but for text among numbers."""
-        if not _verbatim(link):
-            return super().fit(column, link)
-        if _only_numbers(link.target.type):
+        if not _verbatim(mapping):
+            return super().fit(column, mapping)
+        if _only_numbers(mapping.target.type):
             odd = [v if isinstance(v, str | bytes) else None for v in column]
-            return column, values.fit_column(odd, ColumnType(link.target.type.kind))[1]
+            return column, values.fit_column(odd, ColumnType(mapping.target.type.kind))[1]
         texts = [v if isinstance(v, str) else None for v in column]
         return column, values.fit_column(texts, ColumnType(Kind.TEXT))[1]
 
     def adapt(self, column: Sequence[Any], held: ColumnType, to: ColumnType) -> Sequence[Any]:
         return stored.stored(column, to)
 
-    def portions(self, page: Page, links: Sequence[Link]) -> Iterable[Page]:
+    def portions(self, page: Page, mappings: Sequence[ColumnMapping]) -> Iterable[Page]:
         if page.encoding == EXCERPT:
             return [page]
-        return (replace(page, data=some) for some in copy_text.handfuls(page.data, len(links)))
+        return (replace(page, data=some) for some in copy_text.handfuls(page.data, len(mappings)))
 
-    def prepare(self, page: Page, links: Sequence[Link]) -> Any:
+    def prepare(self, page: Page, mappings: Sequence[ColumnMapping]) -> Any:
         if page.encoding == EXCERPT:
             return page.data
-        return list(chain.from_iterable(zip(*super().prepare(page, links), strict=True)))
+        return list(chain.from_iterable(zip(*super().prepare(page, mappings), strict=True)))
 
-    def load(self, name: Name, links: Sequence[Link], prepared: Any, fresh: bool = False) -> int:
+    def load(
+        self, name: Name, mappings: Sequence[ColumnMapping], prepared: Any, fresh: bool = False
+    ) -> int:
         execute = self.cursor().execute
         quote = self.connection.dialect.identifier_preparer.quote_identifier
-        columns = ", ".join(quote(link.target.name) for link in links)
+        columns = ", ".join(quote(mapping.target.name) for mapping in mappings)
         start = f"INSERT INTO {name.schema or 'main'}.{quote(name.table)} ({columns})"
         if isinstance(prepared, Excerpt):
             # The query names its table alone. This has the name mean the source's.
@@ -132,7 +136,7 @@ class SqliteTransfer(Transfer):
             query = f"{start} {source} {prepared.query}"
             return execute(query, prepared.parameters).rowcount
         # Many rows to a statement: the driver lets go of Python's lock once for each.
-        width, row = len(links), f"({', '.join('?' * len(links))})"
+        width, row = len(mappings), f"({', '.join('?' * len(mappings))})"
         step = max(1, 2000 // width) * width
         for offset in range(0, len(prepared), step):
             some = prepared[offset : offset + step]
@@ -168,23 +172,8 @@ class SqliteTransfer(Transfer):
         return self._attached[file]
 
 
-def _gathered(pages: Iterable[Page]) -> Iterator[Page]:
-    """Join short pages of lines into full ones."""
-    held, size = [], 0
-    for page in pages:
-        if page.encoding != COPY_TEXT:
-            yield page
-            continue
-        held += page.data
-        if (size := size + sum(map(len, page.data))) >= PAGE_BYTES or len(held) >= page_rows(1):
-            yield Page(held, COPY_TEXT)
-            held, size = [], 0
-    if held:
-        yield Page(held, COPY_TEXT)
-
-
-def _verbatim(link: Link) -> bool:
-    source, target = link.source.type, link.target.type
+def _verbatim(mapping: ColumnMapping) -> bool:
+    source, target = mapping.source.type, mapping.target.type
     return source.dialect == "sqlite" and source.native.upper() == target.native.upper()
 
 

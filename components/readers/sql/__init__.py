@@ -1,20 +1,23 @@
 """Reads a database's tables, views and queries."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
 import sqlalchemy as sa
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PositiveInt
 
-from ....framework import Column, HeadraceError, RunContext, Schema, Settings, Table
+from ....framework import Column, HeadraceError, RunContext, Schema, Settings, Table, checked
+from ....framework.columns import find_column
 from ....framework.errors import choices
 from ....framework.tables import matches
 from ...databases import Session, SqlDatabase
 from ...databases.portable import Name
 from ...databases.portable.catalog import BOOKKEEPING
-from .source import Sessions, Source
+from ...values import CLOCKED
+from .query import with_date
+from .source import SourceSessions, TableSource, warn
 
 
 class Choice(Settings):
@@ -23,7 +26,7 @@ class Choice(Settings):
     name: str
     """A table or view, a pattern with * and ?, or the name that `query`'s rows go by."""
     query: str | None = None
-    """A SELECT to read instead of a table."""
+    """A SELECT to read instead of a table. It can hold {date}."""
     key: list[str] | None = None
     """The columns that identify a row. The default is the primary key."""
     cursor: str | None = None
@@ -37,8 +40,11 @@ def _choice(given: Any) -> Any:
 Chosen = Annotated[Choice, BeforeValidator(_choice, json_schema_input_type=str | Choice)]
 
 
+@checked
 class SqlReader:
-    """Answers the chosen tables of one schema; all of them, if none is chosen."""
+    """Reads the chosen tables of one schema; all of them, if none is chosen."""
+
+    reads_lazily = True
 
     def __init__(
         self,
@@ -46,7 +52,9 @@ class SqlReader:
         tables: Sequence[Chosen] | None = None,
         exclude: Sequence[str] = (),
         schema: str | None = None,
-        page_rows: int | None = None,
+        page_rows: PositiveInt | None = None,
+        row_security: bool = False,
+        cut_to_microseconds: bool = False,
     ) -> None:
         """
         database: The source, by its name under [databases].
@@ -54,40 +62,41 @@ class SqlReader:
         exclude: Names or patterns that are left out of all tables, and of patterns.
         schema: Where the tables are, if not in the connection's default schema.
         page_rows: Makes pages shorter than the usual 25,000 rows.
+        row_security: The login is meant to see only the rows that its policies show it.
+        cut_to_microseconds: Drop the seventh digit of SQL Server's times, which others lack.
         """
         if tables is not None and not tables:
             raise ValueError("tables is empty. Name some, or leave it out to read them all.")
-        if page_rows is not None and page_rows < 1:
-            raise ValueError("page_rows must be at least 1.")
         self._database, self._schema, self._page_rows = database, schema, page_rows
-        self._choices = [Choice.model_validate(_choice(choice)) for choice in tables or ["*"]]
-        self._exclude, self._all = exclude, tables is None
+        self._choices, self._all = tables or [Choice(name="*")], tables is None
+        self._exclude, self._row_security = exclude, row_security
+        self._cut_to_microseconds = cut_to_microseconds
 
     def request(self, run: RunContext, /) -> list[Table]:
-        sessions = run.resources.enter_context(Sessions(self._database, run))
+        sessions = run.resources.enter_context(SourceSessions(self._database, run))
         chosen, absent = sessions.ask(self._choose, "The source's catalog")
-        parents = sessions.ask(partial(self._parents, chosen), "The source's catalog")
+        names, parents = sessions.ask(partial(self._survey, chosen), "The source's catalog")
         for name, error in absent.items():
             run.fail(name, error)
         tables = []
         for choice in chosen:
             try:
-                table = partial(self._table, choice, parents[choice.name], sessions)
+                table = partial(self._table, choice, names, parents[choice.name], sessions)
                 tables.append(sessions.ask(table, choice.name))
             except HeadraceError as error:
                 run.checkpoint()
                 run.fail(choice.name, error)
         return tables
 
-    def check(self) -> None:
+    def check(self, run: RunContext) -> None:
         """Raise unless every chosen table is there, with its key and cursor."""
-        run = RunContext()
-        with Sessions(self._database, run) as sessions, sessions.borrow() as session:
+        with SourceSessions(self._database, run) as sessions, sessions.borrow() as session:
             chosen, absent = self._choose(session)
             for error in absent.values():
                 raise error
+            names, _ = self._survey(chosen, session)
             for choice in chosen:
-                self._table(choice, (), sessions, session)
+                self._table(choice, names, (), sessions, session)
 
     def _choose(self, session: Session) -> tuple[list[Choice], dict[str, HeadraceError]]:
         """A choice for each table by its own name, and an error for each that matches none."""
@@ -122,48 +131,77 @@ class SqlReader:
                 )
         return list(chosen.values()), absent
 
-    def _parents(self, chosen: Sequence[Choice], session: Session) -> dict[str, set[str]]:
-        """For each chosen table, the other chosen ones that it refers to."""
-        names = {session.catalog.name(self._schema, one.name): one.name for one in chosen}
+    def _survey(
+        self, chosen: Sequence[Choice], session: Session
+    ) -> tuple[dict[str, Name], dict[str, set[str]]]:
+        """Where each chosen table is, and the other chosen ones that it refers to."""
+        names = {one.name: session.catalog.name(self._schema, one.name) for one in chosen}
+        ours = {name: choice for choice, name in names.items()}
         parents: dict[str, set[str]] = {one.name: set() for one in chosen}
         for reference in session.catalog.references():
-            child, parent = names.get(reference.child), names.get(reference.parent)
+            child, parent = ours.get(reference.child), ours.get(reference.parent)
             if child and parent and child != parent:
                 parents[child].add(parent)
-        return parents
+        return names, parents
 
     def _table(
         self,
         choice: Choice,
+        names: Mapping[str, Name],
         parents: Iterable[str],
-        sessions: Sessions,
+        sessions: SourceSessions,
         session: Session,
     ) -> Table:
-        catalog = session.catalog
-        name = catalog.name(self._schema, choice.name)
-        if choice.query:
+        catalog, name, query = session.catalog, names[choice.name], choice.query
+        if query:
+            query = with_date(query, sessions.run.date, self._database.url.get_backend_name())
             # A colon is the user's own, not a parameter; a closing comment must end its line.
-            text = sa.text(choice.query.strip().rstrip(";").replace(":", r"\:") + "\n")
+            text = sa.text(query.strip().rstrip(";").replace(":", r"\:") + "\n")
             columns = catalog.query_columns(text.columns().subquery("source"))
             rows = text.columns(*(sa.column(c.name) for c in columns)).subquery("source")
-            primary, expected = (), None
+            primary, where, expected = (), sa.true(), None
         else:
             columns, primary = catalog.columns(name), catalog.key(name)
             rows = name.clause(*(column.name for column in columns))
+            where = catalog.scope(name, names.values())(rows)
             expected = None if self._is_view(name, primary, session) else catalog.estimate(name)
-        key = primary if choice.key is None else tuple(_own(n, columns) for n in choice.key)
-        schema = Schema(
-            choice.name,
-            tuple(replace(c, nullable=False) if c.name in key else c for c in columns),
-            key,
-            choice.cursor and _own(choice.cursor, columns),
-            tuple(sorted(parents)),
-        )
-        is_unique = key == primary != () and catalog.enforces_key(name)
+            if masked := ", ".join(catalog.masked(name)):
+                warn(sessions.run, choice.name, f"{masked} come masked. Grant the login UNMASK")
+        if not self._row_security and (policies := catalog.policies(rows)):
+            raise HeadraceError(
+                f"Row-level security may hide rows of {choice.name} ({policies}). Give the login "
+                "BYPASSRLS; or, if it is meant to see only some rows, set row_security = true on "
+                "the reader."
+            )
+        schema = self._schema_of(choice, columns, primary, parents)
+        is_unique = schema.key == primary != () and catalog.enforces_key(name)
         unique = [c for n in primary for c in columns if c.name == n] if is_unique else []
-        source = Source(sessions, rows, schema, unique, self._page_rows)
-        origin = f"{self._database.address} {choice.query or name}"
-        return Table(schema, source.pages, expected, origin, source.newest)
+        source = TableSource(sessions, rows, where, schema, unique, self._page_rows)
+        origin = f"{self._database.address} {query or name}"
+        return Table(schema, source.pages, expected, origin, source.newest, query == choice.query)
+
+    def _schema_of(
+        self,
+        choice: Choice,
+        columns: Sequence[Column],
+        primary: Sequence[str],
+        parents: Iterable[str],
+    ) -> Schema:
+        def own(name: str) -> str:
+            return find_column(name, (column.name for column in columns)) or name
+
+        def as_read(column: Column) -> Column:
+            cut = (
+                self._cut_to_microseconds and column.type.kind in CLOCKED and column.type.scale == 7
+            )
+            type = replace(column.type, scale=6) if cut else column.type
+            return Column(column.name, type, column.nullable and column.name not in key)
+
+        key = tuple(primary if choice.key is None else map(own, choice.key))
+        cursor = choice.cursor and own(choice.cursor)
+        return Schema(
+            choice.name, tuple(map(as_read, columns)), key, cursor, tuple(sorted(parents))
+        )
 
     def _is_view(self, name: Name, primary: Sequence[str], session: Session) -> bool:
         """Counting a view's rows would cost as much as reading them."""
@@ -173,9 +211,3 @@ class SqlReader:
 
 def _is_pattern(name: str) -> bool:
     return "*" in name or "?" in name
-
-
-def _own(name: str, columns: Sequence[Column]) -> str:
-    """A column's own spelling of a name that the config may give in another case."""
-    alike = [column.name for column in columns if column.name.casefold() == name.casefold()]
-    return alike[0] if len(alike) == 1 else name

@@ -1,7 +1,7 @@
 """The pages of one table, view or query."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -10,13 +10,15 @@ import sqlalchemy as sa
 
 from ....framework import Column, Page, Pull, Row, RunContext, Schema
 from ...databases import RECONNECTING, Session, SqlDatabase, worth_retrying
+from ...databases.portable import Expression
 from ...databases.portable.transfer import Span, page_rows
 from ...prefetch import in_turn
 
 T = TypeVar("T")
+Borrow = Callable[[], AbstractContextManager[Session]]
 
 
-class Sessions(ExitStack):
+class SourceSessions(ExitStack):
     """A run's connections to its source. Those that are idle are used again."""
 
     def __init__(self, database: SqlDatabase, run: RunContext) -> None:
@@ -36,18 +38,21 @@ class Sessions(ExitStack):
     def borrow(self) -> Iterator[Session]:
         """A session that is closed unless its work ends well: it may be broken, or in mid-read."""
         with self._database.explaining():
-            session, closer = self._take()
+            idle = self._idle
+            session, closer = self._take(idle)
             try:
                 yield session
                 session.transfer.finish()
                 session.connection.rollback()
             except BaseException:
+                # What broke this one may have broken all, those that other threads hold included.
+                self._idle = []
                 closer.close()
-                with suppress(IndexError):  # What broke this one may have broken them all.
+                with suppress(IndexError):
                     while True:
-                        self._idle.pop()[1].close()
+                        idle.pop()[1].close()
                 raise
-            self._idle.append((session, closer))
+            idle.append((session, closer))
 
     def ask(self, question: Callable[[Session], T], what: str) -> T:
         """Ask the database something, and again if the connection drops."""
@@ -58,24 +63,24 @@ class Sessions(ExitStack):
 
         return RECONNECTING.call(attempt, worth_retrying(), self.run, what)
 
-    def _take(self) -> tuple[Session, ExitStack]:
+    def _take(self, idle: list[tuple[Session, ExitStack]]) -> tuple[Session, ExitStack]:
         with suppress(IndexError):
-            return self._idle.pop(0)
+            return idle.pop(0)
         closer = self.enter_context(ExitStack())
         return closer.enter_context(self._database.session(self.run)), closer
 
 
 @dataclass(frozen=True)
-class Source:
+class TableSource:
     """Reads by ranges of the primary key where there is one, and else in a single statement.
 
-    The ranges follow the server's own order and leave no gap, so a row that exists throughout is
-    read once. No lock or snapshot is held from one range to the next. A pull `at_once` may
-    choose the single statement.
+    The ranges follow the server's own order and leave no gap, so a row that keeps its key is read
+    once. No lock or snapshot is held from one range to the next, unless the pull asks for one.
     """
 
-    sessions: Sessions
+    sessions: SourceSessions
     rows: sa.FromClause
+    where: Expression
     schema: Schema
     primary: Sequence[Column]
     page_rows: int | None
@@ -84,45 +89,71 @@ class Source:
         self.sessions.reads.add(read := self._read(pull))
         return read
 
+    def newest(self) -> Row | None:
+        columns = list(map(self.schema.column, [self.schema.cursor or "", *self.schema.key]))
+        select = sa.select(*(self.rows.c[c.name].label(f"c{n}") for n, c in enumerate(columns)))
+        cursor = self.rows.c[columns[0].name]
+        with self.sessions.borrow() as session:
+            select = select.where(self.where, session.transfer.settled(cursor, columns[0].type))
+            return session.transfer.first(select.order_by(cursor.desc()), columns)
+
     def _read(self, pull: Pull) -> Generator[Page]:
         columns = [self.schema.column(name) for name in pull.columns or self.schema.names]
-        select = sa.select(*(self.rows.c[column.name] for column in columns))
+        select = sa.select(*(self.rows.c[column.name] for column in columns)).where(self.where)
+        size = min(self.page_rows or 2**31, page_rows(len(columns)))
+
+        def ranges(borrow: Borrow) -> Iterator[Generator[Page]]:
+            spans = self._spans(borrow, size)
+            return (self._range(borrow, select, columns, pull, span) for span in spans)
+
         with self.sessions.borrow() as session:
             transfer = session.transfer
-            cursor = self.schema.cursor if pull.since is not None else None
-            if cursor:
-                own, column = self.rows.c[cursor], self.schema.column(cursor)
-                changed = transfer.since(own, column.type, pull.since)
-                select = select.where(changed | own.is_(None) if column.nullable else changed)
-            at_once = pull.at_once and not self.page_rows and transfer.reads_at_once()
-            if cursor or at_once or not self._has_order(session):
-                yield from transfer.read(select, columns, pull.encodings)
+            by_ranges = self._can_read_ranges(session, pull)
+            if pull.snapshot or not by_ranges:
+                if self._begin_snapshot(session, pull) and by_ranges:
+                    yield from in_turn(ranges(lambda: nullcontext(session)), 1, self.sessions.run)
+                else:
+                    rows = select.where(self._since(session, pull.since))
+                    yield from transfer.read(rows, columns, pull.encodings)
                 return
-        size = min(self.page_rows or 2**31, page_rows(len(columns)))
-        ranges = (self._range(select, columns, pull, span) for span in self._spans(size))
-        yield from in_turn(ranges, transfer.ranges_at_once, self.sessions.run)
+        yield from in_turn(ranges(self.sessions.borrow), transfer.ranges_at_once, self.sessions.run)
 
-    def newest(self) -> Row | None:
-        names = [self.schema.cursor or "", *self.schema.key]
-        select = sa.select(*(self.rows.c[name].label(f"c{n}") for n, name in enumerate(names)))
-        cursor = self.rows.c[names[0]]
-        select = select.where(cursor.is_not(None)).order_by(cursor.desc())
-        with self.sessions.borrow() as session:
-            return session.transfer.first(select, list(map(self.schema.column, names)))
-
-    def _has_order(self, session: Session) -> bool:
-        if not self.primary or not all(session.transfer.orders(c.type) for c in self.primary):
+    def _can_read_ranges(self, session: Session, pull: Pull) -> bool:
+        transfer = session.transfer
+        if not self.primary or (self.schema.cursor and pull.since is not None):
+            return False
+        if pull.at_once and not self.page_rows and transfer.reads_at_once():
             return False
         # SQLite lets a primary key be NULL, and such a row lies in no range.
         nulls = [self.rows.c[column.name].is_(None) for column in self.primary if column.nullable]
         found = (session.connection.scalar(sa.select(1).where(null).limit(1)) for null in nulls)
-        return not any(found)
+        return all(transfer.orders(column.type) for column in self.primary) and not any(found)
 
-    def _spans(self, size: int) -> Iterator[Span]:
+    def _begin_snapshot(self, session: Session, pull: Pull) -> bool:
+        session.connection.rollback()
+        if session.begin_snapshot():
+            return True
+        if pull.snapshot and session.skips_moving_rows():
+            warn(
+                self.sessions.run,
+                self.schema.name,
+                "a row that changes during the read may be missed, and so be removed until the "
+                "next run. Set ALLOW_SNAPSHOT_ISOLATION ON for the source",
+            )
+        return False
+
+    def _since(self, session: Session, value: Any) -> Expression:
+        if not self.schema.cursor or value is None:
+            return sa.true()
+        column, own = self.schema.column(self.schema.cursor), self.rows.c[self.schema.cursor]
+        changed = session.transfer.since(own, column.type, value)
+        return changed | own.is_(None) if column.nullable else changed
+
+    def _spans(self, borrow: Borrow, size: int) -> Iterator[Span]:
         key = [self.rows.c[column.name] for column in self.primary]
         ends, start = sa.select(*key).order_by(*key).offset(size - 1), None
         while True:
-            with self.sessions.borrow() as session:
+            with borrow() as session:
                 rest = session.transfer.between(self.rows, self.primary, (start, None))
                 end = session.transfer.boundary(ends.where(rest), self.primary)
             yield start, end
@@ -130,10 +161,19 @@ class Source:
                 return
 
     def _range(
-        self, select: sa.Select, columns: Sequence[Column], pull: Pull, span: Span
+        self, borrow: Borrow, select: sa.Select, columns: Sequence[Column], pull: Pull, span: Span
     ) -> Generator[Page]:
-        with self.sessions.borrow() as session:
-            within = select.where(session.transfer.between(self.rows, self.primary, span))
-            unique = all(session.transfer.keeps_apart(column.type) for column in self.primary)
-            for page in session.transfer.read_range(within, columns, pull.encodings):
+        with borrow() as session:
+            transfer = session.transfer
+            within = select.where(transfer.between(self.rows, self.primary, span))
+            # A key that is read with fewer digits than it has may come twice.
+            as_stored = (c.type == self.schema.column(c.name).type for c in self.primary)
+            unique = all(as_stored) and all(transfer.keeps_apart(c.type) for c in self.primary)
+            for page in transfer.read_range(within, columns, pull.encodings):
                 yield replace(page, span=span if unique else None)
+
+
+def warn(run: RunContext, table: str, text: str) -> None:
+    if text not in (notes := run.plan(table).notes):
+        run.log.warning("{}: {}", table, text)
+        notes.append(text)

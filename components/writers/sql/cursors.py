@@ -1,5 +1,6 @@
 """Decides from which cursor value to read. Whenever there is doubt, everything is read."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -8,83 +9,84 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ....framework import ColumnType, Kind, RunContext, Table
+from ....framework import ColumnType, Kind, Row, Table
 from ... import values
-from ...databases import Session
 from ...encodings import copy_text
-from .layout import Layout
-from .ledger import Position
-from .policy import Policy
+from .bookkeeping import CursorPosition
+from .options import SyncContext
+from .plan import TablePlan
 
 
-class Cursor:
+class CursorWindow:
     """`since` is the value to read from, or None; `reached` is to be saved with the rows."""
 
-    def __init__(
-        self,
-        table: Table,
-        layout: Layout,
-        saved: Position | None,
-        session: Session,
-        policy: Policy,
-        run: RunContext,
-    ) -> None:
+    def __init__(self, context: SyncContext, plan: TablePlan) -> None:
         self.since: Any = None
-        self.reached: Position | None = None
+        self.reached: CursorPosition | None = None
+        table, options, saved = plan.table, context.options, plan.state.position
         if not table.schema.cursor or not table.newest:
             return
-        by_source = {link.source.name: link for link in layout.links}
-        self._links = [by_source[table.schema.cursor], *layout.key]
-        self._types = [link.source.type for link in self._links]
-        now = run.clock.now()
-        circumstances = _digest(table, layout.names, policy.on_missing, policy.mark_column)
+        self._context, self._plan = context, plan
+        cursor = table.schema.column(table.schema.cursor)
+        self._types = [cursor.type, *(mapping.source.type for mapping in plan.key)]
+        now = context.run.clock.now()
+        circumstances = _digest(
+            table, plan.names, options.on_missing or "keep", options.mark_column
+        )
 
         # Asked before the rows are read, so that whatever changes meanwhile lies beyond it.
         newest = table.newest()
-        if (
-            saved
-            and newest
-            and not (run.options.full or layout.changes or not layout.exists)
-            and saved.circumstances == circumstances
-            and timedelta() <= now - saved.compared_at < policy.full_every
-        ):
-            last = copy_text.decode([saved.newest.encode()], self._types)[0]
-            if _reaches(newest[0], last[0]) and self._target_has(last, layout, session):
-                self.since = _before(_comparable(last[0]), policy.lookback, now)
-                if isinstance(self.since, datetime):
-                    self.since = self._no_later(self.since, saved.read_at - policy.lookback)
-
+        if not newest or len(newest) != len(self._types) or _comparable(newest[0]) is None:
+            return
+        compared_at = now
+        if saved and saved.circumstances == circumstances and not plan.changes:
+            self.since = self._resume(saved, newest[0], now)
+        if saved and self.since is not None:
+            context.note(f"read from {self.since}")
+            compared_at = saved.compared_at
         with suppress(values.Unfit):
-            if newest and len(newest) == len(self._types) and _comparable(newest[0]) is not None:
-                row = tuple(map(values.fit, newest, self._types))
-                self.reached = Position(
-                    newest=copy_text.encode([row], self._types)[0].decode(),
-                    circumstances=circumstances,
-                    read_at=now,
-                    compared_at=saved.compared_at if saved and self.since is not None else now,
-                )
+            value = newest[0]
+            if isinstance(value, str) and cursor.type.kind in (Kind.TIMESTAMP, Kind.INSTANT):
+                value = re.sub(r"(?<=\.\d{6})\d+", "", value)  # Only its order matters.
+            row = tuple(map(values.fit, (value, *newest[1:]), self._types))
+            self.reached = CursorPosition(
+                newest=copy_text.encode([row], self._types)[0].decode(),
+                circumstances=circumstances,
+                read_at=now,
+                compared_at=compared_at,
+            )
 
-    def _no_later(self, since: datetime, read_at: datetime) -> datetime:
-        """What has changed since the last run is no older than that run, whatever rows claim."""
+    def _resume(self, saved: CursorPosition, newest: Any, now: datetime) -> Any:
+        lookback, full_every = self._context.options.lookback, self._context.options.full_every
+        if not timedelta() <= now - saved.compared_at < full_every:
+            return None
+        last = copy_text.decode([saved.newest.encode()], self._types)[0]
+        if not (_reaches(newest, last[0]) and self._target_has(last)):
+            return None
+        since, read_at = _before(_comparable(last[0]), lookback, now), saved.read_at - lookback
+        if not isinstance(since, datetime):
+            return since
+        # What has changed since the last run is no older than that run, whatever rows claim.
         if self._types[0].kind is Kind.INSTANT:
             return min(since.replace(tzinfo=UTC), read_at)
         # Times without a zone are most likely in UTC, or in the job's zone.
         return min(since, _comparable(read_at), read_at.replace(tzinfo=None))
 
-    def _target_has(self, newest: tuple[Any, ...], layout: Layout, session: Session) -> bool:
+    def _target_has(self, newest: Row) -> bool:
         """Whether the newest row of the last run is still there. After a restore it is not."""
-        (cursor, *key), transfer = self._links, session.transfer
-        table = layout.name.clause(*layout.names)
-        query = sa.select(table.c[cursor.target.name])
-        for link, value in zip(key, newest[1:], strict=True):
-            (fitted,), faults = transfer.fit([value], link)
+        plan, transfer = self._plan, self._context.session.transfer
+        # A target that computes the cursor's column itself can only tell that it has the key.
+        cursor = next((m for m in plan.mappings if m.source.name == plan.table.schema.cursor), None)
+        column, table = (cursor or plan.key[0]).target, plan.name.clause(*plan.names)
+        query = sa.select(table.c[column.name])
+        for mapping, value in zip(plan.key, newest[1:], strict=True):
+            (fitted,), faults = transfer.fit([value], mapping)
             if faults:
                 return False
-            query = query.where(
-                table.c[link.target.name] == transfer.bind(fitted, link.target.type)
-            )
-        found = transfer.first(query, [cursor.target])
-        return found is not None and _reaches(found[0], newest[0])
+            own = mapping.target
+            query = query.where(table.c[own.name] == transfer.bind(fitted, own.type))
+        found = transfer.first(query, [column])
+        return found is not None and (not cursor or _reaches(found[0], newest[0]))
 
 
 def _digest(table: Table, names: list[str], on_missing: str, mark_column: str | None) -> str:

@@ -1,87 +1,110 @@
-"""Finds the rows that the target will not take, and names them or sets them aside."""
+"""Names the rows that the target will not take, or sets them aside."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from math import inf
 
 from ....framework import HeadraceError, Row, Sample
+from ....framework.samples import masked, masked_sample, without_values
+from ....framework.secrets import Secrets
 from ...databases import Session
-from ...databases.portable import Link
-from ...values import Unfit, shown
-from .layout import Layout
+from ...databases.portable import ColumnMapping
+from ...values import Unfit, text
+from .advice import advice
+from .options import Repeat, SyncContext
+from .plan import TablePlan
 
-T = TypeVar("T")
-
-
-class Careful(Exception):
-    """Asks for the table to be written again, row by row, with these columns made wider."""
-
-    def __init__(self, stretch: frozenset[str] = frozenset()) -> None:
-        self.stretch = stretch
+Texts = dict[str, str | None]
 
 
-@dataclass
 class Rejects:
-    """A table's bad rows. One more than `limit` fails the table."""
+    """A table's bad rows. One more than `max_rejected` fails the table."""
 
-    layout: Layout
-    limit: float
-    job: str
-    stretched: frozenset[str]
-    rows: list[Sample] = field(default_factory=list)
-    count: int = 0
+    def __init__(self, context: SyncContext, plan: TablePlan, stretched: set[str]) -> None:
+        """A column that has to widen for a value is added to `stretched`."""
+        self._plan, self._stretched, self._options = plan, stretched, context.options
+        self._job, self._secrets = context.run.job, context.run.secrets
+        self.rows: list[tuple[object, Sample]] = []
+        """Each after what identifies it from run to run."""
+        self.count = 0
+        self.unreadable = 0
+        """How many of them the source could not part into columns."""
+        self.hides_keys = False
+        """Whether one of them may stand for any row of the target."""
 
-    def add(self, row: Row, link: Link | None, why: str) -> None:
-        if link and link.source.name in self.layout.stretchable:
-            raise Careful(self.stretched | {link.source.name})
-        links = self.layout.links
-        whole = {link.source.name: shown(v, None) for link, v in zip(links, row, strict=False)}
-        key = {link.source.name: shown(row[links.index(link)]) for link in self.layout.key}
-        reason = f"column {link.target.name} ({link.target.type}): {why}" if link else why
-        self.count += 1
-        if self.count > self.limit:
-            where = f"key {spelled(key)}" if key else "a row"
-            fix = f"raise max_rejected from {self.limit}" if self.limit else "set max_rejected"
+    @property
+    def room(self) -> float:
+        return self._options.max_rejected - self.count
+
+    def add(self, row: Row, culprit: ColumnMapping | None, why: str) -> None:
+        """`why` follows the `culprit`'s value in a sentence, or else is a sentence itself."""
+        plan = self._plan
+        if culprit and culprit.source.name in plan.stretchable:
+            self._stretched.add(culprit.source.name)
+            raise Repeat
+        texts = texts_of(plan.mappings, row)
+        key = {mapping.source.name: texts[mapping.source.name] for mapping in plan.key}
+        reason, value = self._without_secrets(why, texts), None
+        if culprit:
+            name, value = culprit.source.name, row[plan.mappings.index(culprit)]
+            shown = "NULL" if value is None else repr(masked(name, texts[name], self._secrets, 60))
+            reason = f"column {culprit.target.name} ({culprit.target.type}): {shown} {reason}"
+            is_misspelled = value is not None and bool(culprit.source.type.inferred_from)
+            self.hides_keys |= is_misspelled and culprit in plan.key
+        sample = Sample(action="reject", key=key, after=texts, reason=reason)
+        where = f"key {spelled(key, self._secrets)}" if key else "a row"
+        self._keep(key or texts, sample, f"{where}, {reason}. {advice(plan, culprit, value, why)}")
+
+    def add_unreadable(self, reason: str) -> None:
+        self.unreadable, self.hides_keys = self.unreadable + 1, True
+        reason = self._secrets.hide(reason).rstrip(".")
+        self._keep(reason, Sample(action="reject", reason=reason), f"{reason}. Correct the row")
+
+    def samples(self) -> list[Sample]:
+        """A few for the run's record, which should not grow with the rows."""
+        few = islice(self.rows, self._options.samples)
+        return [masked_sample(sample, self._secrets) for _, sample in few]
+
+    def _keep(self, identity: object, sample: Sample, problem: str) -> None:
+        self.count, limit = self.count + 1, self._options.max_rejected
+        if self.count > limit:
+            fix = f"raise max_rejected from {limit}" if limit else "set max_rejected"
             raise HeadraceError(
-                f"Job {self.job}, table {self.layout.name}, {where}, {reason.rstrip('.')}. "
-                f"Correct the row or the column's type, or {fix} to load the rest."
+                f"Job {self._job}, table {self._plan.name}, {problem}, or {fix} to load the rest."
             )
-        if self.limit != float("inf") or len(self.rows) < 100:
-            self.rows.append(Sample(action="reject", key=key, after=whole, reason=reason))
+        if limit < inf or len(self.rows) < self._options.samples:
+            self.rows.append((identity, masked_sample(sample, self._secrets, limit=None)))
 
-    @staticmethod
-    def brief(row: Sample) -> Sample:
-        """For the run's record, which should not grow with the row."""
-        return row.model_copy(update={"after": {n: shown(v) for n, v in row.after.items()}})
+    def _without_secrets(self, message: str, row: Texts) -> str:
+        """A database may quote any of the row's values, and a trigger in any way that it likes."""
+        message = without_values(message).rstrip(".")
+        for name, value in row.items():
+            if value and len(value) > 3 and masked(name, value, self._secrets) == "***":
+                message = message.replace(value, "***")
+        return self._secrets.hide(message)
 
 
-def spelled(key: dict[str, str | None]) -> str:
-    return ", ".join(f"{name}={'NULL' if text is None else text}" for name, text in key.items())
+def texts_of(mappings: Sequence[ColumnMapping], row: Row) -> Texts:
+    """A row's values by the source's names, not yet masked."""
+    pairs = zip(mappings, row, strict=False)
+    return {mapping.source.name: None if v is None else text(v) for mapping, v in pairs}
 
 
-def attempt(session: Session, write: Callable[[], object], keep: bool = True) -> str | None:
-    """Try a write. If its values are refused, undo it and answer why."""
-    savepoint = session.connection.begin_nested()
+def spelled(key: Mapping[str, str | None], secrets: Secrets) -> str:
+    """A key for a message."""
+    shown = ((name, masked(name, value, secrets)) for name, value in key.items())
+    return ", ".join(f"{name}={'NULL' if value is None else value}" for name, value in shown)
+
+
+def refusal(session: Session, write: Callable[[], object], keep: bool = True) -> str | None:
+    """Try a write. If its values are refused, undo it and return why."""
     try:
-        write()
+        with session.savepoint(keep):
+            write()
+    except Unfit as error:
+        return str(error)
     except Exception as error:
-        if not isinstance(error, Unfit) and not session.refusal(error):
+        if not session.refusal(error):
             raise
-        savepoint.rollback()
-        return str(error) if isinstance(error, Unfit) else session.message(error)
-    savepoint.commit() if keep else savepoint.rollback()
+        return f"is refused: {session.message(error)}"
     return None
-
-
-def sift(
-    session: Session, rows: Sequence[T], write: Callable[[Sequence[T]], object]
-) -> Iterator[tuple[T, str]]:
-    """Write all the rows that can be, by halving, and yield the others with the reason."""
-    if not rows or (why := attempt(session, partial(write, rows))) is None:
-        return
-    if len(rows) == 1:
-        yield rows[0], why
-    else:
-        yield from sift(session, rows[: len(rows) // 2], write)
-        yield from sift(session, rows[len(rows) // 2 :], write)

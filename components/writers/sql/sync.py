@@ -1,222 +1,212 @@
-"""One table's way from the source into the target."""
+"""One table's way from the source into the target: plan, load, apply, commit."""
 
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import sqlalchemy as sa
 
-from ....framework import Column, HeadraceError, Kind, Part, RunContext, Schema, Table
-from ...databases import Session
-from ...databases.portable import Name, Reference
+from ....framework import Counts, HeadraceError, Table
+from ...databases import RECONNECTING, Unreachable, worth_retrying
 from ...values import Unfit
-from .apply import Apply
-from .cursors import Cursor
-from .intake import ROW_NUMBER, Intake
-from .layout import Layout, lay_out, matched
-from .ledger import Ledger, State
-from .policy import Policy
-from .rejects import Careful, Rejects
+from .cursors import CursorWindow
+from .loader import Loaded, Loader
+from .options import Mode, Repeat, SyncContext
+from .plan import TablePlan, make_plan
+from .rejects import Rejects
+from .replacement import Replacement
+from .target import TargetDatabase
+from .upsert import Upsert
 
 
-class Sync:
-    """The rows and the bookkeeping commit together. A change of columns commits just before."""
+class TableSync:
+    """The rows and the bookkeeping commit together. A change of columns commits before them."""
 
-    def __init__(
-        self,
-        session: Session,
-        ledger: Ledger,
-        run: RunContext,
-        part: Part,
-        policy: Policy,
-        references: Sequence[Reference],
-        later: Collection[Name],
-    ) -> None:
-        """`later` has the tables that the run has yet to write."""
-        self._session, self._ledger, self._run, self._part = session, ledger, run, part
-        self._policy, self._references, self._later = policy, references, later
-        self._dry = run.options.dry_run
-        self._undo = ExitStack()
+    def __init__(self, target: TargetDatabase, table: Table) -> None:
+        self.table, self.part = table, target.run.plan(table.name)
+        self.deletes_postponed = False
+        """Whether missing rows stay for now, because rows of a later table refer to them."""
+        self._target, self._name = target, target.names[table.name]
+        self._run, self._options = target.run, target.options
+        # What one try hands on to the next.
+        self._row_by_row = False
+        self._stretched: set[str] = set()
+        self._altered: list[str] = []
+        self._notes: list[str] = []
 
-    def write(self, table: Table, name: Name, careful: Careful | None, in_place: bool) -> bool:
-        """Answer False if rows remain to be deleted after the later tables.
+    def run(self) -> None:
+        """Try until a try commits: again after a lost connection, and when one asks for it."""
+        target, run, name = self._target, self._run, self.table.name
+        target.waiting.discard(self._name)
+        if failed := target.parents[name] & {n for n, part in run.parts.items() if part.error}:
+            raise HeadraceError(f"Left as it was, because it refers to {min(failed)}.")
+        self._notes = list(self.part.notes)
+        while True:
+            try:
+                return RECONNECTING.call(self._try, worth_retrying(not target.away), run, name)
+            except Repeat:
+                continue
+            except Unreachable:
+                target.away = True
+                raise
 
-        `in_place` says that the source is this same database. Raises `Careful` where the bulk
-        path met a bad row.
-        """
-        session = self._session
-        if not self._dry:
-            self._ledger.open()
-        try:
-            with nullcontext() if self._dry else session.exclusive(str(name)):
-                done = self._write(table, name, careful, in_place)
-            session.transfer.finish()
-            session.connection.commit()
-            return done
-        except BaseException as error:
-            with suppress(Exception):  # The first error is the one to report.
-                session.connection.rollback()
-                self._undo.close()
-                session.connection.commit()
-            if not careful and (isinstance(error, Unfit) or session.refusal(error)):
-                raise Careful from error
-            raise
+    def _try(self) -> None:
+        with self._transaction():
+            plan = self._plan()
+            if not plan.mappings:  # An empty source may not know its columns.
+                return
+            window = CursorWindow(self._context, plan)
+            rejects = Rejects(self._context, plan, self._stretched)
+            loaded = self._load(plan, window, rejects)
+            self._apply(plan, loaded, rejects)
+            self._commit(plan, window, rejects)
 
-    def _write(self, table: Table, name: Name, careful: Careful | None, in_place: bool) -> bool:
-        session, run, policy, part = self._session, self._run, self._policy, self._part
-        existing = session.catalog.columns(name)
-        state = self._state(name, existing)
-        if not table.schema.columns:  # An empty source may not know its columns.
-            if not existing or (policy.on_missing == "keep" and not run.options.verify):
-                return True
-            own = tuple(column for column in existing if column.name != policy.mark_column)
-            table = Table(Schema(table.name, own), lambda _: ())
-        stored = {c.name: c for c in existing if c.name != policy.mark_column}
-        stored |= matched(table.schema.names, existing)
-        table = table.read_as(
-            {n: replace(c.type, native="", dialect="") for n, c in stored.items()}
-        )
-        stretch = careful.stretch if careful else frozenset[str]()
-        layout = lay_out(table.schema, name, existing, state, session, policy, stretch)
-        self._check(table, layout)
-        cursor = Cursor(table, layout, state.position, session, policy, run)
-        part.notes += ["create the table"] if self._dry and not existing else layout.changes
-        part.notes += [] if cursor.since is None else [f"read from {cursor.since}"]
-        made = layout.added if existing else layout.whole
-        after = State(created=layout.ours, columns=[*state.columns, *(c.name for c in made)])
-        intake = Intake(table, layout, session, run, part, cursor.since)
-        limit = float("inf") if run.options.verify else policy.max_rejected
-        rejects = Rejects(layout, limit, run.job, stretch)
-        apply = Apply(session, run, part, policy, layout, self._references, self._later)
-        direct = layout.ours and session.storage.exact
-        direct = direct and not (careful or self._dry or in_place or layout.changes)
-        direct = direct and (not existing or (layout.key_is_exact and self._is_empty(name)))
-        session.connection.commit()
+    def _plan(self) -> TablePlan:
+        others = self._target.names.values()
+        state = self._bookkeeping.state(self._name)
+        return make_plan(self._context, self.table, self._name, state, others, self._stretched)
 
-        stage = None
-        if direct:
-            self._begin(layout, after)
-            intake.in_bulk(name, fresh=not existing)
-            part.counts.inserted = intake.loaded
-            if not existing:
-                session.storage.created(name, layout.key_names)
-        else:
-            stage = self._stage(layout, numbered=bool(careful))
-            if careful:
-                intake.with_care(stage, rejects)
-            else:
-                intake.in_bulk(stage, skip_equal=self._can_skip_equal(table, layout, cursor))
-            apply.review(stage, intake, numbered=bool(careful))
-            session.connection.commit()
-            if self._dry:
-                apply.preview()
-            else:
-                self._begin(layout, after)
-                if not existing:
-                    session.storage.created(name, layout.key_names)
-                apply.write(rejects)
+    def _load(self, plan: TablePlan, window: CursorWindow, rejects: Rejects) -> Loaded:
+        """Rows go to a staging table, unless they can go straight into a table that has none."""
+        loader = Loader(self._context, plan, window.since, rejects)
+        if self._can_load_directly(plan):
+            self._begin_writing(plan)
+            return loader.in_bulk(plan.name)
+        columns = loader.staged_columns(numbered=self._row_by_row)
+        stage = self._cleanup.enter_context(self._session.storage.staging(plan.name, columns))
+        return loader.row_by_row(stage) if self._row_by_row else loader.in_bulk(stage)
 
-        counts = part.counts
+    def _apply(self, plan: TablePlan, loaded: Loaded, rejects: Rejects) -> None:
+        """The guards have their say while nothing is changed or locked."""
+        if loaded.table == plan.name:
+            self.part.counts.inserted = loaded.count
+            return self._finish_table(plan)
+        strategy = Upsert if plan.key else Replacement
+        changes = strategy(self._context, plan, loaded, self._target)
+        changes.review()
+        if self._options.mode is not Mode.WRITE:
+            self._preview_columns(plan)
+            return changes.preview()
+        self._alter(plan)
+        self._begin_writing(plan)
+        self._finish_table(plan)
+        self.deletes_postponed = not changes.write(rejects)
+        return self._clear_dropped(plan)
+
+    def _commit(self, plan: TablePlan, window: CursorWindow, rejects: Rejects) -> None:
+        counts = self.part.counts
         counts.rejected = rejects.count
         counts.unchanged = counts.read - counts.inserted - counts.updated - counts.rejected
-        part.samples += [rejects.brief(row) for row in rejects.rows[: apply.samples]]
-        if not self._dry:
-            after.position = None if apply.postponed else cursor.reached
-            if after != state or layout.changes:
-                self._ledger.save(name, after)
-            self._ledger.reject(name, rejects.rows, policy.keep_rejected, cursor.since is None)
-            run.fence()
-        session.connection.commit()
-        self._undo.pop_all()
-        if stage:
-            session.storage.drop(stage)
-        return not apply.postponed
-
-    def _state(self, name: Name, existing: Sequence[Column]) -> State:
-        """What we know of the table, after making sure that it may be written."""
-        state = self._ledger.state(name) if existing else State()
-        made, present = set(state.columns), {column.name for column in existing}
-        # If half of what we made is gone, someone has put another table in its place.
-        if state.created and 2 * len(made & present) <= len(made):
-            state = State()
-        if existing and not (state.created or self._policy.adopt or self._run.options.verify):
-            raise HeadraceError(
-                f"The target has a table {name} that job {self._run.job} did not create. To write "
-                "to it, set adopt = true on the writer; or give the writer another schema."
-            )
-        return state.model_copy(update={"columns": [n for n in state.columns if n in present]})
-
-    def _check(self, table: Table, layout: Layout) -> None:
-        if not layout.key and table.schema.cursor:
-            raise HeadraceError(f"{table.name} has a cursor but no key. Give it key = [...].")
-        if not layout.key and not layout.ours and not self._run.options.verify:
-            raise HeadraceError(
-                f"{table.name} has no key, so it would replace all rows of {layout.name}, which "
-                "this job did not create. Give it key = [...] in the reader."
-            )
-        if not (layout.ours or self._dry or self._session.catalog.has_transactions(layout.name)):
-            raise HeadraceError(
-                f"{layout.name} has no transactions, so a failure would leave it half written. "
-                "Change its engine to InnoDB."
-            )
-        drift = replace(layout, added=[c for c in layout.added if c != layout.mark]).changes
-        drift += [f"do without column {name}" for name in layout.gone]
-        if drift and self._policy.on_drift == "fail":
-            raise HeadraceError(
-                f"The source's columns have changed: {layout.name} would have to "
-                f'{"; ".join(drift)}. Change it by hand, or set on_drift = "evolve".'
-            )
-
-    def _is_empty(self, name: Name) -> bool:
-        any_row = sa.select(sa.literal_column("1")).select_from(name.clause()).limit(1)
-        return self._session.connection.scalar(any_row) is None
-
-    def _can_skip_equal(self, table: Table, layout: Layout, cursor: Cursor) -> bool:
-        return (
-            self._session.transfer.reads_cheaply
-            and layout.exists
-            and layout.key_is_exact
-            and not layout.changes
-            and cursor.since is None
-            # Finding the missing rows takes every key.
-            and self._policy.on_missing == "keep"
-            and not self._run.options.verify
-            and tuple(link.source.name for link in layout.key) == table.schema.key != ()
-            and all(link.source.type.kind is link.read_back.type.kind for link in layout.key)
-            # SQLite gives such a bound as a number, which PostgreSQL would not compare.
-            and all(link.source.type.kind is not Kind.BOOLEAN for link in layout.key)
-        )
-
-    def _stage(self, layout: Layout, numbered: bool) -> Name:
-        storage = self._session.storage
-        columns = layout.columns + (storage.declare([ROW_NUMBER], ()) if numbered else [])
-        stage = storage.stage(layout.name, [replace(column, nullable=True) for column in columns])
+        self.part.samples += rejects.samples()
+        if self._options.mode is Mode.WRITE:
+            state = plan.state_after(None if self.deletes_postponed else window.reached)
+            if state != plan.state:
+                self._bookkeeping.save(plan.name, state)
+            keep, whole = self._options.keep_rejected, window.since is None
+            self._bookkeeping.save_rejects(plan.name, rejects.rows, keep, replacing=whole)
+            self._run.fence()
         self._session.connection.commit()
-        self._undo.callback(storage.drop, stage)
-        return stage
 
-    def _begin(self, layout: Layout, state: State) -> None:
-        """Give the table its layout, and start the transaction that writes its rows."""
-        session, storage, name = self._session, self._session.storage, layout.name
+    def run_postponed(self) -> None:
+        """Run again for the deletes that had to wait. The first run's other counts stand."""
+        part, counts, samples = self.part, self.part.counts, self.part.samples
+        self._target.waiting.clear()
+        try:
+            self.run()
+        finally:
+            part.counts, part.samples = counts + Counts(deleted=part.counts.deleted), samples
+
+    def check(self) -> None:
+        with self._transaction():
+            plan = self._plan()
+            if plan.exists and (
+                grants := self._session.catalog.missing_rights(plan.name, plan.names)
+            ):
+                raise HeadraceError(f"To write {plan.name}, the login needs {grants}. Grant that.")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """Connect, and lock the table against other runs. A bad row in bulk asks for a repeat."""
+        part = self.part
+        part.counts, part.notes, part.samples = Counts(), list(self._notes), []
+        with self._target.connected() as (session, bookkeeping), ExitStack() as self._cleanup:
+            self._session, self._bookkeeping = session, bookkeeping
+            self._context = SyncContext(session, self._run, part, self._options)
+            if self._options.mode is Mode.WRITE:
+                bookkeeping.create()
+                self._cleanup.enter_context(session.exclusive(str(self._name)))
+            try:
+                yield
+                self._cleanup.close()
+                session.connection.commit()
+            except BaseException as error:
+                part.counts, self.deletes_postponed = Counts(read=part.counts.read), False
+                with suppress(Exception):  # The first error is the one to report.
+                    session.connection.rollback()
+                if not self._row_by_row and (isinstance(error, Unfit) or session.refusal(error)):
+                    self._row_by_row = True
+                    raise Repeat from error
+                raise
+
+    def _can_load_directly(self, plan: TablePlan) -> bool:
+        in_place = self.table.origin.startswith(f"{self._target.database.address} ")
+        if self._options.mode is not Mode.WRITE or self._row_by_row or in_place:
+            return False
+        if not (plan.ours and plan.key_is_exact and self._session.storage.exact):
+            return False
+        any_row = sa.select(sa.literal_column("1")).select_from(plan.name.clause()).limit(1)
+        is_plain = not plan.changes and not plan.unfilled
+        return not plan.exists or (is_plain and not self._session.connection.scalar(any_row))
+
+    def _alter(self, plan: TablePlan) -> None:
+        """Commit the change of columns and start over, so that readers wait only for the change."""
+        if not plan.changes or plan.changes == self._altered:
+            return
+        self._session.begin_writing()
+        self._run.fence()
+        self._bookkeeping.save(plan.name, plan.state_before_rows())
+        self._session.storage.alter(plan.name, plan.added, plan.altered)
+        self._session.connection.commit()
+        self._altered = plan.changes
+        self._notes += plan.changes
+        raise Repeat
+
+    def _begin_writing(self, plan: TablePlan) -> None:
+        """Start the transaction that writes the rows, into a new table if there is none."""
+        session, storage = self._session, self._session.storage
         session.begin_writing()
-        if layout.exists and not layout.changes:
+        if plan.exists:
             return
         self._run.fence()
         # The claim comes first: where DDL commits, a crash must not leave a table that is nobody's.
-        if not layout.exists:
-            self._ledger.disown(name)
-        self._ledger.save(name, state)
-        if layout.exists:
-            for column in layout.added:
-                storage.add(name, column)
-            if layout.altered:
-                storage.alter(name, layout.altered)
-        else:
-            if name.schema:
-                storage.create_schema(name.schema)
-            storage.create(name, layout.whole, layout.key_names)
-            if storage.transactional_ddl:
-                return
-            self._undo.callback(storage.drop, name)
-        session.connection.commit()  # DDL locks readers out until then.
-        session.begin_writing()
+        self._bookkeeping.disown(plan.name)
+        self._bookkeeping.save(plan.name, plan.state_before_rows())
+        if plan.name.schema:
+            storage.create_schema(plan.name.schema)
+        storage.create(plan.name, plan.columns_and_mark, plan.key_names)
+        if not storage.transactional_ddl:
+            session.begin_writing()
+            self._cleanup.push(lambda failed, *_: storage.discard(plan.name) if failed else None)
+
+    def _finish_table(self, plan: TablePlan) -> None:
+        if not plan.exists:
+            self._session.storage.created(plan.name, plan.key_names)
+
+    def _preview_columns(self, plan: TablePlan) -> None:
+        for change in plan.changes if plan.exists else ["create the table"]:
+            self._context.note(change)
+        for name in plan.dropped:
+            if self._options.mode is Mode.VERIFY and plan.has_values(self._session, name):
+                raise HeadraceError(
+                    f"Column {name} of {plan.name} still has values, though the job drops it. "
+                    "Run the job."
+                )
+
+    def _clear_dropped(self, plan: TablePlan) -> None:
+        for name in plan.dropped:
+            if name in plan.state.columns:
+                table = plan.name.clause(name)
+                self._session.storage.allow_changes(plan.name)
+                clearing = (
+                    table.update().values({name: sa.null()}).where(table.c[name].is_not(None))
+                )
+                self._session.connection.execute(clearing)

@@ -4,6 +4,8 @@ No server runs here. A script answers in its place, so these tests prove syntax 
 """
 
 import re
+from contextlib import nullcontext
+from datetime import timedelta
 from decimal import Decimal
 from functools import cache
 from uuid import UUID
@@ -11,14 +13,16 @@ from uuid import UUID
 import pymssql
 import pytest
 import sqlglot
+from importing import advised
 from pymssql import _mssql
 from sqlfluff.core import Linter
 from sqlglot import exp
 
-from headrace.components.databases import SqlDatabase
+from headrace.components.databases import SqlDatabase, Unreachable
 from headrace.components.databases.portable import transfer
-from headrace.components.writers.sql.ledger import State
+from headrace.components.writers.sql.bookkeeping import SyncState
 from headrace.framework import RunContext
+from headrace.framework.testing import ManualClock
 
 CI = "SQL_Latin1_General_CP1_CI_AS"
 TEXT = "a'%s\\\n".encode("utf-16-le")
@@ -70,7 +74,7 @@ class Script:
             "sys.key_constraints": [("PK_t",)],
             "sys.identity_columns": [("id",)],
             "sys.partitions": [(1,)],
-            r"^SELECT count\(CASE": [(1, 1)],
+            r"^SELECT count\(CASE": [(1, 2)],
             r"^SELECT count\(\*\).* JOIN ": [(0,)],
             r"^SELECT count\(\*\)": [(1,)],
         }
@@ -175,7 +179,7 @@ def has(statements, *patterns):
 
 def existing(job, columns, ours=False):
     job.writer["adopt"] = True
-    state = State(created=ours, columns=[column[0] for column in columns] if ours else [])
+    state = SyncState(created=ours, columns=[column[0] for column in columns] if ours else [])
     job.answers |= {
         "sys.objects.*'U'": [("tables",), ("rejects",)],
         r"^SELECT headrace.tables.state": [(state.model_dump_json(),)],
@@ -251,11 +255,7 @@ def test_a_query_without_a_key_replaces_its_table(job):
 def test_a_cursor(job):
     job.reader = {"tables": [{"name": "t", "cursor": "changed"}]}
     existing(job, described(COLUMNS))
-    job.run()
-    saved = next(re.search("N'({.*})'", s)[1] for s in job.sent if "INTO headrace.tables" in s)
-    job.answers[r"^SELECT headrace.tables.state"] = [(saved.replace("''", "'"),)]
-    job.answers[r"^SELECT TOP 1 CONVERT\(varchar\(40\), t.changed"] = row_of
-    job.run()
+    resumed(job)
     assert has(
         job.asked, r"changed >= CAST\(CAST\('2020-01-04T07:00:00.003' AS datetime2\) AS datetime"
     )
@@ -268,7 +268,7 @@ def test_a_refused_row_is_rolled_back_to_a_savepoint_and_kept(job):
     job.writer = {"max_rejected": 1}
     existing(job, described(COLUMNS))
     job.answers["^INSERT INTO t "] = refuse
-    job.answers["^SELECT anon.*BETWEEN"] = [
+    job.answers[r"^SELECT .*_headrace_row\]? IN "] = [
         tuple(c[-1] for n, c in COLUMNS.items() if n != "version")
     ]
     (part,) = job.attempt().parts.values()
@@ -309,3 +309,102 @@ def test_a_list_of_values_has_at_most_1000_rows_and_no_parameter(job):
     loads = [one for one in job.sent if one.startswith("INSERT INTO [#")]
     assert [one.count("), (") + 1 for one in loads] == [1000, 1000, 100]
     job.sent[:] = loads[-1:]
+
+
+def test_a_name_in_another_case_does_not_get_past_the_cascade_guard(job):
+    job.writer = {"on_missing": "delete"}
+    existing(job, described(COLUMNS))
+    job.answers |= {
+        r"^SELECT SCHEMA_NAME\(schema_id": [("DBO", "T")],
+        "sys.foreign_keys": [(7, "CASCADE", False, "dbo", "child", "dbo", "T", "t", "id")],
+        r"^SELECT count\(\*\).* JOIN ": [(4,)],
+        r"^SELECT count\(\*\).*EXISTS": [(1,)],
+        r"^SELECT count\(\*\)": [(9,)],
+    }
+    assert "4 rows of child refer to rows of T" in job.error()
+    assert has(job.sent, "SET NOCOUNT OFF")
+
+
+def test_masked_columns_and_security_policies_are_named(job):
+    job.source_answers |= {r"^SELECT OBJECT_ID": [(1,)], "sys.masked_columns": [("code",)]}
+    assert job.attempt().parts["t"].notes == ["code come masked. Grant the login UNMASK"]
+    job.source_answers["sys.security_policies"] = [("tenants",)]
+    assert "(policy tenants on t)" in job.error()
+
+
+def resumed(job):
+    """Run, and then again with the state that was saved."""
+    job.run()
+    saved = next(re.search("N'({.*})'", s)[1] for s in job.sent if "INTO headrace.tables" in s)
+    job.answers[r"^SELECT headrace.tables.state"] = [(saved.replace("''", "'"),)]
+    job.answers[r"^SELECT TOP 1 .* AS v0 .FROM t .WHERE t.id = "] = row_of
+    return job.attempt().parts["t"].notes
+
+
+def test_a_rowversion_cursor_stays_below_open_transactions(job):
+    job.reader = {"tables": [{"name": "t", "cursor": "version"}]}
+    existing(job, described(COLUMNS))  # Its own rowversion has the cursor's name.
+    assert resumed(job) == [f"read from {bytes(8)}"]
+    assert has(job.asked, r"t.version < MIN_ACTIVE_ROWVERSION\(\)", "t.version >= 0x0")
+
+
+def test_a_cursor_with_seven_digits_is_saved(job):
+    job.reader = {"tables": [{"name": "t", "cursor": "fine"}]}
+    existing(job, described(COLUMNS))
+    assert resumed(job) == ["read from 2020-01-04 07:00:00.123456"]
+
+
+def test_the_seventh_digit_can_be_cut_for_another_database(job, plain):
+    job.target = plain("sqlite")
+    job.source_answers["sys.columns"] = described([*KEY, "fine", "zoned"])
+    job.reader |= advised(job.error())
+    job.run()
+    cut = "2020-01-04 08:00:00.123456"
+    assert job.target.rows("t", "fine", "zoned") == [(cut, f"{cut}+00:00")]
+
+
+def test_an_identity_outside_the_key_is_left_out_of_the_update(job):
+    job.reader = {"tables": [{"name": "t", "key": ["code"]}]}
+    existing(job, described(COLUMNS))
+    job.run()
+    (update,) = [one for one in job.sent if one.startswith("UPDATE t")]
+    assert not re.search(r"(SET |, )(t\.)?id ?=", update)
+    job.answers[r"^SELECT .*t.id != _headrace_staged.id"] = [(TEXT,)]
+    assert "column id differs" in job.error()
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_read_before_deleting_takes_a_snapshot_or_warns(job, allowed):
+    job.writer = {"on_missing": "mark"}
+    existing(job, described(COLUMNS))
+    job.source_answers["snapshot_isolation_state"] = [(allowed,)]
+    notes = job.attempt(allow_deletes=True).parts["t"].notes
+    assert has(job.asked, "ISOLATION LEVEL SNAPSHOT", " AS v0") == allowed
+    assert any("ALLOW_SNAPSHOT_ISOLATION" in note for note in notes) != allowed
+
+
+def test_the_lock_is_released_after_a_failure(job):
+    def fail(_):
+        raise pymssql.OperationalError(1105, b"The filegroup is full.")
+
+    job.answers["^INSERT INTO t "] = fail
+    assert "filegroup is full" in job.error()
+    assert has(job.sent, "INSERT INTO t ", "sp_releaseapplock")
+
+
+@pytest.mark.parametrize(("refusals", "wakes"), [(12, True), (13, False)])
+def test_a_paused_database_has_two_minutes_to_wake(job, monkeypatch, refusals, wakes):
+    connect, errors = pymssql.connect, [pymssql.OperationalError((40613, b"Not now."))] * refusals
+
+    def waking(**arguments):
+        assert arguments["encryption"] == "require"
+        if errors:
+            raise errors.pop()
+        return connect(**arguments)
+
+    monkeypatch.setattr(pymssql, "connect", waking)
+    job.clock = ManualClock()
+    start = job.clock.now()
+    with nullcontext() if wakes else pytest.raises(Unreachable, match="Not now"):
+        job.run()
+    assert job.clock.now() - start == timedelta(minutes=2)

@@ -13,7 +13,7 @@ from sqlalchemy.dialects.mssql.pymssql import dialect
 from headrace.components.databases import SqlDatabase, Unreachable
 from headrace.components.databases.mssql import SESSION
 from headrace.components.databases.mssql.catalog import column_type
-from headrace.components.databases.portable import Link, Name
+from headrace.components.databases.portable import ColumnMapping, Name
 from headrace.components.databases.portable.transfer import _bag
 from headrace.components.encodings.copy_text import COPY_TEXT
 from headrace.components.values import Unfit
@@ -82,9 +82,12 @@ def test_the_seventh_digit_stays_text_and_fits_only_where_there_is_room(session)
     given = [("2027-01-04 08:00:00.1234560",), ("2027-01-04 08:00:00.1234567",)]
     page = session.transfer.encoded(given, [column], [COPY_TEXT])
     assert page.data == [(datetime(2027, 1, 4, 8, 0, 0, 123456),), given[1]]
-    assert session.transfer.fit(given[1], Link(column, column, True)) == (list(given[1]), {})
+    assert session.transfer.fit(given[1], ColumnMapping(column, column, True)) == (
+        list(given[1]),
+        {},
+    )
     coarser = Column("v", column_type("datetime2(6)"))
-    assert session.transfer.fit(given[1], Link(column, coarser, False))[1].keys() == {0}
+    assert session.transfer.fit(given[1], ColumnMapping(column, coarser, False))[1].keys() == {0}
 
 
 @pytest.mark.parametrize(
@@ -149,6 +152,16 @@ def test_errors_are_read_from_either_driver():
         assert SESSION.message(error) == "Twice (1)"
     assert SESSION.transient(pymssql.OperationalError((20009, b"Unable to connect")))
     assert not SESSION.transient(pymssql.OperationalError(1222, b"Lock request time out"))
+
+
+def test_errors_without_a_number_are_told_by_their_class_and_words():
+    class IntegrityError(Exception):
+        pass
+
+    assert SESSION.refusal(IntegrityError("Driver Error: Integrity constraint violation"))
+    deadlock = Exception("DDBC Error: Transaction has been chosen as the deadlock victim.")
+    assert (SESSION.transient(deadlock), SESSION.refusal(deadlock)) == (True, False)
+    assert SESSION.number(Exception("DDBC Error: Lock request time out period exceeded.")) == 1222
 
 
 def test_a_server_that_is_away_is_named_in_the_drivers_words():

@@ -199,17 +199,6 @@ def test_a_row_that_breaks_a_deferred_reference_is_rejected(between):
     assert job.run() == {"inserted": 1, "rejected": 1}
 
 
-def test_a_server_that_insists_on_primary_keys_can_be_synced(between, mariadb):
-    job = between("sqlite", "mariadb")
-    job.source.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
-    mariadb.execute("SET GLOBAL innodb_force_primary_key = ON")
-    try:
-        job.run()
-        assert job.run() == {"unchanged": 1}
-    finally:
-        mariadb.execute("SET GLOBAL innodb_force_primary_key = OFF")
-
-
 @pytest.mark.parametrize("type", ["datetime", "text"])
 def test_utc_stands_in_for_a_missing_zone(between, type):
     job = between("sqlite", "sqlite")

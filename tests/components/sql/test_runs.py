@@ -7,29 +7,13 @@ from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
+from importing import AfterFirstPage
 from sqlalchemy import event
 
 from headrace.components.readers.sql import SqlReader
 from headrace.components.writers.sql import SqlWriter
 from headrace.framework import Cancelled, Delivery, HeadraceError, Pull, RunContext, Table
 from headrace.framework.testing import ManualClock
-
-
-class AfterFirstPage:
-    """Calls a function in mid-read, the first so many times that a table is read."""
-
-    def __init__(self, action, times=1):
-        self.action, self.times = action, times
-
-    def request(self, table):
-        def source(pull):
-            for number, page in enumerate(table.pages(pull)):
-                yield page
-                if number == 0 and self.times:
-                    self.times -= 1
-                    self.action()
-
-        return replace(table, source=source)
 
 
 def loaded(job):

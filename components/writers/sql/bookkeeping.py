@@ -1,9 +1,11 @@
 """The writer's bookkeeping. It lives in the target, so that it follows a backup and restore."""
 
+import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 from hashlib import sha1
+from typing import Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict
@@ -26,7 +28,7 @@ _LAYOUTS = {
 }
 
 
-class Position(BaseModel):
+class CursorPosition(BaseModel):
     """How far a table's cursor has come."""
 
     model_config = ConfigDict(defer_build=True)
@@ -40,7 +42,7 @@ class Position(BaseModel):
     """The time of the last full comparison."""
 
 
-class State(BaseModel):
+class SyncState(BaseModel):
     """What one job knows of one target table."""
 
     model_config = ConfigDict(defer_build=True)
@@ -49,11 +51,24 @@ class State(BaseModel):
     created: bool = False
     columns: list[str] = []
     """Those that the job made, and may therefore widen."""
-    position: Position | None = None
+    filled: dict[str, Kind | None] = {}
+    """The columns that it has written, each with the kind of its values if that is known."""
+    position: CursorPosition | None = None
+
+    def for_columns(self, present: Sequence[str]) -> Self:
+        """Return what still holds for a table that has these columns."""
+        made = [name for name in self.columns if name in present]
+        # If half of what we made is gone, someone has put another table in its place.
+        if not present or (self.created and 2 * len(made) <= len(self.columns)):
+            return type(self)()
+        # Version 0.1.0 did not record what it filled.
+        filled = self.filled if "filled" in self.model_fields_set else dict.fromkeys(made)
+        still = {name: kind for name, kind in filled.items() if name in present}
+        return self.model_copy(update={"columns": made, "filled": still})
 
 
-class Ledger:
-    """Reads and writes within the session's transaction. Only `open` commits."""
+class Bookkeeping:
+    """Reads and writes within the session's transaction. Only `create` commits."""
 
     def __init__(self, session: Session, run: RunContext) -> None:
         self._session, self._run, self._job = session, run, run.job[:200]
@@ -70,13 +85,12 @@ class Ledger:
         existing = self._session.catalog.tables(self._names["tables"].schema)
         return [table for table, name in self._names.items() if name.table not in existing]
 
-    def open(self) -> None:
+    def create(self) -> None:
         """Create the bookkeeping tables, unless they are there."""
         if not self._absent:
             return
         session, storage = self._session, self._session.storage
         with session.exclusive("bookkeeping"):
-            session.connection.commit()
             session.begin_writing()
             del self._absent
             for table in self._absent:
@@ -89,40 +103,47 @@ class Ledger:
             session.connection.commit()
         self._absent = []
 
-    def state(self, name: Name) -> State:
+    def check(self) -> None:
+        for name in self._names.values():
+            if grants := self._session.catalog.missing_rights(name):
+                raise HeadraceError(f"For its bookkeeping in {name}, the login needs {grants}.")
+
+    def state(self, name: Name) -> SyncState:
         states = self._states
         query = sa.select(states.c.state).where(states.c.id == self._id(name))
         saved = None if "tables" in self._absent else self._execute(query).scalar()
-        state = State.model_validate_json(saved) if saved else State()
+        state = SyncState.model_validate_json(saved) if saved else SyncState()
         if state.version > 1:
             raise HeadraceError(f"A newer Headrace has written {name}. Upgrade this one.")
         return state
 
-    def save(self, name: Name, state: State) -> None:
+    def save(self, name: Name, state: SyncState) -> None:
         row = {"id": self._id(name), "job": self._job, "target": str(name)}
         self._execute(self._states.delete().where(self._states.c.id == row["id"]))
-        self._execute(self._states.insert().values(state=state.model_dump_json(), **row))
+        self._execute(self._states.insert().values(state=_document(state), **row))
 
     def disown(self, name: Name) -> None:
         """Forget every job's claim to a table that is gone, before another takes its name."""
         self._execute(self._states.delete().where(self._states.c.target == str(name)))
 
-    def reject(self, name: Name, rows: Sequence[Sample], keep: timedelta, only: bool) -> None:
-        """Keep rejected rows, one for each key. With `only`, the table has no others any more."""
+    def save_rejects(
+        self, name: Name, rows: Sequence[tuple[object, Sample]], keep: timedelta, replacing: bool
+    ) -> None:
+        """Keep one row for each identity. With `replacing`, the table has no others any more."""
         rejects, now = self._rejects, self._now()
         own = rejects.c.job == self._job
         if not self._pruned:
             self._execute(rejects.delete().where(own, rejects.c.rejected_at < self._now(keep)))
             self._pruned = True
-        if only:
+        if replacing:
             self._execute(rejects.delete().where(own, rejects.c.target == str(name)))
-        by_id = {self._id(name, row.key or row.after): row for row in rows}
+        by_id = {self._id(name, identity): row for identity, row in rows}
         if by_id:
             by_key = rejects.delete().where(rejects.c.id == sa.bindparam("old"))
             self._execute(by_key, [{"old": id} for id in by_id])
             self._execute(
                 rejects.insert().values(job=self._job, target=str(name), rejected_at=now),
-                [{"id": id, "detail": row.model_dump_json()} for id, row in by_id.items()],
+                [{"id": id, "detail": _document(row)} for id, row in by_id.items()],
             )
 
     def rejects(self, keep: timedelta) -> list[Sample]:
@@ -144,3 +165,8 @@ class Ledger:
     def _id(self, name: Name, *more: object) -> str:
         # A digest, so that no collation or length limit can take two names for one.
         return sha1(ascii([self._run.job, *name, *more]).encode()).hexdigest()
+
+
+def _document(model: BaseModel) -> str:
+    """JSON in ASCII, which a database of any encoding can store."""
+    return json.dumps(model.model_dump(mode="json"), separators=(",", ":"))

@@ -1,0 +1,98 @@
+"""What the SQL writer's settings and a run's options add up to."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from enum import Enum, auto
+from math import inf
+from typing import Literal, Self
+
+from ....framework import HeadraceError, Part, RunContext, RunOptions
+from ...databases import Session
+from ...databases.portable import Name
+
+OnMissing = Literal["keep", "delete", "mark"]
+OnDrift = Literal["evolve", "fail"]
+
+ALLOW_DELETES = "If that is right, run the job once with --allow-deletes."
+
+
+class Mode(Enum):
+    WRITE = auto()
+    DRY_RUN = auto()
+    VERIFY = auto()
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    schema: str | None
+    adopt: bool
+    on_missing: OnMissing | None
+    mark_column: str | None
+    """Set only if missing rows are marked."""
+    on_drift: OnDrift
+    max_rejected: float
+    keep_rejected: timedelta
+    lookback: timedelta
+    full_every: timedelta
+    lock_timeout: timedelta
+    row_security: bool
+    mode: Mode = Mode.WRITE
+    allow_deletes: bool = False
+    samples: int = 5
+
+    @property
+    def removes_missing(self) -> bool:
+        return self.on_missing in ("delete", "mark")
+
+    def for_run(self, run: RunOptions) -> Self:
+        """Verifying is a dry run without limits, which reads all and counts every difference."""
+        if run.verify:
+            return replace(
+                self,
+                mode=Mode.VERIFY,
+                adopt=True,
+                on_missing="mark" if self.mark_column else "delete",
+                max_rejected=inf,
+                full_every=timedelta(),
+                allow_deletes=True,
+                samples=20,
+            )
+        return replace(
+            self,
+            mode=Mode.DRY_RUN if run.dry_run else Mode.WRITE,
+            full_every=timedelta() if run.full else self.full_every,
+            allow_deletes=run.allow_deletes,
+        )
+
+
+@dataclass(frozen=True)
+class SyncContext:
+    """What the steps of one try at a table share."""
+
+    session: Session
+    run: RunContext
+    part: Part
+    options: WriteOptions
+
+    def note(self, text: str) -> None:
+        if text not in self.part.notes:
+            self.part.notes.append(text)
+
+    def refuse_loss(self, name: Name, lost: int, had: int) -> None:
+        if 2 * lost > had and not self.options.allow_deletes:
+            raise HeadraceError(
+                f"Refused to remove {lost:,} of the {had:,} rows of {name}, which is more than "
+                f"half; the source has {self.part.counts.read:,}. {ALLOW_DELETES}"
+            )
+
+    def confirm(self, name: Name, command: str, done: int, due: int) -> None:
+        """Raise if a statement has passed over rows because of row-level security."""
+        if done < due and (policies := self.session.catalog.policies(name.clause(), command)):
+            raise HeadraceError(
+                f"Row-level security let the login {command} only {done:,} of {due:,} rows of "
+                f"{name} ({policies}). Add a policy that lets it, or give it BYPASSRLS."
+            )
+
+
+class Repeat(Exception):
+    """Asks for another try at the table, after something was learned or changed."""
