@@ -1,4 +1,4 @@
-"""Times each repair against hand-written SQL and an ORM loop: python -m benchmarks.quality"""
+"""Times each repair against hand-written SQL: python -m benchmarks.quality"""
 
 import argparse
 import json
@@ -12,14 +12,13 @@ from threading import Event, Thread
 from time import perf_counter
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
 
 from .harness import HEADRACE, Measure, measure, show
 from .quality_cases import Case, cases, tables
 from .quality_copies import KINDS, Erp
 
 HEADING = [
-    *("Database", "Task", "Headrace", "By hand", "Ratio", "ORM loop", "Ratio"),
+    *("Database", "Task", "Headrace", "By hand", "Ratio"),
     *("Clean pass", "Bare query", "Ratio", "Writer's longest wait", "Memory"),
 ]
 
@@ -48,19 +47,6 @@ def headrace(erp: Erp, task: str, settings: str, dirty: int) -> Measure:
     assert part["found"] == dirty, part
     start, end = (datetime.fromisoformat(part[key]) for key in ("startedAt", "finishedAt"))
     return Measure((end - start).total_seconds(), process.megabytes)
-
-
-def loop(erp: Erp, case: Case, seconds: float) -> float:
-    """The ORM loop's time. If it is stopped early, its pace so far is carried forward."""
-    with Session(erp.engine) as session:
-        start = perf_counter()
-        dirty = session.scalars(case.dirty).all()
-        loaded, done = perf_counter(), 0
-        while done < len(dirty) and perf_counter() - loaded < seconds:
-            case.mend(session, dirty[done])
-            session.flush()
-            done += 1
-        return loaded - start + (perf_counter() - loaded) * len(dirty) / done
 
 
 @contextmanager
@@ -100,7 +86,7 @@ def judged(cell: str, met: bool) -> str:
     return cell if met else f"**{cell}, missed**"
 
 
-def compare(common: Erp, task: str, case: Case, rows: int, loop_seconds: float) -> list[str]:
+def compare(common: Erp, task: str, case: Case, rows: int) -> list[str]:
     with common.copy() as theirs:
         theirs.load(case.more)
         with theirs.copy() as erp:
@@ -111,7 +97,6 @@ def compare(common: Erp, task: str, case: Case, rows: int, loop_seconds: float) 
                 lambda: erp.execute(case.queries),
                 lambda: headrace(erp, task, case.passing or case.settings, dirty=0).seconds,
             )
-        looped = loop(theirs, case, loop_seconds) if case.dirty is not None else None
         by_hand = theirs.execute(case.statements)
         assert result(theirs, case) == repaired
 
@@ -119,8 +104,6 @@ def compare(common: Erp, task: str, case: Case, rows: int, loop_seconds: float) 
     return [
         *(f"{seconds:.2f} s", f"{by_hand:.2f} s"),
         judged(f"{seconds / by_hand:.1f}", seconds <= 3 * by_hand),
-        f"{looped:.0f} s" if looped else "",
-        judged(f"1/{looped / seconds:.1f}", seconds <= looped / 10) if looped else "",
         *(f"{clean:.2f} s", f"{bare:.2f} s"),
         judged(f"{clean / bare:.2f}", clean <= 1.5 * bare),
         judged(f"{max(waits):.2f} s", max(waits) < 1),
@@ -134,7 +117,6 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--databases", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
-    parser.add_argument("--loop-seconds", type=float, default=2, help="inf runs it to its end")
     given = parser.parse_args()
 
     def rows() -> Iterator[list[str]]:
@@ -143,7 +125,7 @@ def main() -> None:
                 common.load(list(tables(kind, given.rows)))
                 for task in given.tasks:
                     case = cases(kind)[task]
-                    yield [kind, task, *compare(common, task, case, given.rows, given.loop_seconds)]
+                    yield [kind, task, *compare(common, task, case, given.rows)]
 
     show(HEADING, rows())
 

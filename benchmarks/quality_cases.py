@@ -1,12 +1,8 @@
-"""For each task: dirty tables, and the three ways to repair them."""
+"""For each task: dirty tables, and the two ways to repair them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
-from typing import Any
-
-import sqlalchemy as sa
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, aliased, mapped_column
+from datetime import datetime, timedelta
 
 CUTOFF = datetime.now().replace(microsecond=0) - timedelta(days=90)
 PARENTS = 100_000
@@ -41,63 +37,6 @@ def tables(engine: str, rows: int) -> Iterator[str]:
         PRIMARY KEY (day, kind))"""
 
 
-class Model(DeclarativeBase):
-    pass
-
-
-class Parent(Model):
-    __tablename__ = "parents"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    account: Mapped[int]
-
-
-class Fact(Model):
-    __tablename__ = "facts"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    parent: Mapped[int]
-    account: Mapped[int | None]
-    code: Mapped[int]
-    kind: Mapped[int]
-    at: Mapped[datetime]
-    amount: Mapped[int]
-
-
-class Day(Model):
-    __tablename__ = "days"
-    day: Mapped[date] = mapped_column(primary_key=True)
-    kind: Mapped[int] = mapped_column(primary_key=True)
-    n: Mapped[int]
-    total: Mapped[int]
-
-
-class Link(Model):
-    __tablename__ = "links"
-    fact: Mapped[int] = mapped_column(primary_key=True)
-    kind: Mapped[int] = mapped_column(primary_key=True)
-
-
-def _fill(session: Session, fact: Fact) -> None:
-    fact.account = session.get_one(Parent, fact.parent).account
-
-
-def _relink(session: Session, link: Link) -> None:
-    session.delete(link)
-    session.add(Link(fact=link.fact, kind=session.get_one(Fact, link.fact).kind))
-
-
-def _merge(session: Session, fact: Fact) -> None:
-    session.scalar(sa.select(sa.func.min(Fact.id)).filter_by(code=fact.code))  # The survivor.
-    session.delete(fact)
-
-
-def _roll_up(session: Session, fact: Fact) -> None:
-    key = {"day": fact.at.date(), "kind": fact.kind}
-    day = session.get(Day, key) or Day(**key, n=0, total=0)
-    day.n, day.total = day.n + 1, day.total + fact.amount
-    session.add(day)
-    session.delete(fact)
-
-
 @dataclass(frozen=True)
 class Case:
     settings: str
@@ -105,9 +44,6 @@ class Case:
     """The repair by hand, with no journal, guard or batch."""
     queries: list[str]
     """What finds the dirt."""
-    dirty: Any = None
-    """The same, for the ORM."""
-    mend: Callable[[Session, Any], None] = Session.delete
     result: str = "SELECT count(*), sum(id), sum(account) FROM facts"
     more: list[str] = field(default_factory=list)
     """What the task needs besides the common tables."""
@@ -135,19 +71,16 @@ def cases(engine: str) -> dict[str, Case]:
         unlink = f"DELETE links FROM {surplus}"
     groups = "SELECT code, min(id) AS id FROM facts GROUP BY code HAVING count(*) > 1"
     losers = f"facts f JOIN ({groups}) g ON g.code = f.code AND g.id < f.id"
-    other = aliased(Fact)
     return {
         "purge": Case(
             age,
             [f"DELETE FROM {old}"],
             [f"SELECT count(*) FROM {old}"],
-            sa.select(Fact).where(Fact.at < CUTOFF),
         ),
         "orphans": Case(
             'table = "facts", columns = ["parent"], parent = "parents", action = "delete"',
             [f"DELETE FROM {orphaned}"],
             [f"SELECT count(*) FROM {orphaned}"],
-            sa.select(Fact).where(~sa.exists().where(Parent.id == Fact.parent)),
         ),
         "fill": Case(
             'table = "facts", column = "account", '
@@ -157,17 +90,13 @@ def cases(engine: str) -> dict[str, Case]:
                 "WHERE account IS NULL"
             ],
             ["SELECT count(*) FROM facts WHERE account IS NULL"],
-            sa.select(Fact).where(Fact.account.is_(None)),
-            _fill,
             touch="UPDATE facts SET touched = touched + 1 WHERE id = {} + 10",
         ),
         "mappings": Case(
             'table = "links", query = "SELECT id AS fact, kind FROM facts"',
             [unlink, f"INSERT INTO links SELECT f.id, f.kind FROM {missing}"],
             [f"SELECT count(*) FROM {surplus}", f"SELECT count(*) FROM {missing}"],
-            sa.select(Link).where(~sa.exists().where(Fact.id == Link.fact, Fact.kind == Link.kind)),
-            _relink,
-            "SELECT count(*), sum(fact), sum(kind) FROM links",
+            result="SELECT count(*), sum(fact), sum(kind) FROM links",
             more=[  # One link in forty is wrong: it has to go, and another has to come.
                 "CREATE TABLE links (fact INTEGER NOT NULL, kind INTEGER NOT NULL, "
                 "PRIMARY KEY (fact, kind))",
@@ -184,8 +113,6 @@ def cases(engine: str) -> dict[str, Case]:
                 else f"DELETE FROM facts WHERE id IN (SELECT f.id FROM {losers})"
             ],
             [f"SELECT count(*) FROM ({groups}) g"],
-            sa.select(Fact).where(sa.exists().where(other.code == Fact.code, other.id < Fact.id)),
-            _merge,
             more=["CREATE INDEX facts_code ON facts (code)"],
         ),
         "rollup": Case(
@@ -197,9 +124,8 @@ def cases(engine: str) -> dict[str, Case]:
                 f"DELETE FROM {old}",
             ],
             [f"SELECT count(*) FROM {old}"],
-            sa.select(Fact).where(Fact.at < CUTOFF),
-            _roll_up,
-            "SELECT (SELECT sum(id) FROM facts), count(*), sum(n), sum(total * kind) FROM days",
+            result="SELECT (SELECT sum(id) FROM facts), count(*), sum(n), sum(total * kind) "
+            "FROM days",
         ),
         "check": Case(
             'table = "facts", not_null = ["account"], action = "report"',
