@@ -67,7 +67,9 @@ class Workspace:
         return self.catalog.name(schema, table) if dot and not self.find(plain) else plain
 
     def table(self, name: str | Name) -> UserTable:
-        name = name if isinstance(name, Name) else self.locate(name)
+        if isinstance(name, str):
+            name = self.locate(name)
+            self.dialect.require_visible(name, values=False)
         if found := self.find(name):
             return found
         schemas = sa.inspect(self.connection).get_schema_names() if name.schema else []

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 
-from ....framework import ColumnType, Kind
+from ....framework import ColumnType, HeadraceError, Kind
 from ..portable import Name
 from ..portable.repairs import Period, Query, RepairDialect, RepairSql, Sql, TableRules
 from . import SqlServerSession
@@ -101,6 +101,15 @@ class SqlServerRepairs(RepairDialect):
             )
         return TableRules(triggers=dict(self._about(name, _TRIGGERS)))
 
+    def require_visible(self, name: Name, values: bool = True) -> None:
+        if policy := self.catalog.policies(name.clause()):
+            raise HeadraceError(f"Refused: the {policy} may hide rows. Turn it off for the repair.")
+        if values and (masked := self.catalog.masked(name)):
+            raise HeadraceError(
+                f"Refused: the login sees only a mask of {name}.{masked[0]}, which a repair would "
+                "store in place of the values. Grant it UNMASK."
+            )
+
     def create(self, name: Name, query: Query, index: Sequence[str]) -> None:
         self._select_into(name, query)
         self.index(name, index)
@@ -111,7 +120,7 @@ class SqlServerRepairs(RepairDialect):
         return name
 
     def restore(self, table: sa.TableClause, columns: Sequence[str], query: Query) -> int:
-        self.storage.insert(Name(table.schema, table.name), columns, query)
+        super().restore(table, columns, query)  # Its count may be a trigger's.
         return self.connection.scalar(sa.select(sa.func.count()).select_from(query.subquery())) or 0
 
     def _change(self, statement: sa.Executable) -> int:

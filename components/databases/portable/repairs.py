@@ -211,6 +211,9 @@ class RepairDialect:
     def rules(self, name: Name) -> TableRules:
         return TableRules()
 
+    def require_visible(self, name: Name, values: bool = True) -> None:
+        """Raise if the server would silently hide any of a table's rows, or of its `values`."""
+
     def indexes(self, name: Name) -> list[tuple[tuple[str, ...], bool]]:
         """Return the columns of each index over all of a table's rows, and whether it is unique."""
         found = sa.inspect(self.connection).get_indexes(name.table, name.schema)
@@ -235,9 +238,6 @@ class RepairDialect:
     def drop_temporary(self, name: Name) -> None:
         self.storage.drop(name)
 
-    def allow_changes(self, name: Name) -> None:
-        """See to it that rows of a table of ours, which has no key, can be updated and deleted."""
-
     def close(self) -> None:
         """Drop the lasting temporary tables, unless closing the connection does."""
 
@@ -246,7 +246,7 @@ class RepairDialect:
 
     def restore(self, table: sa.TableClause, columns: Sequence[str], query: Query) -> int:
         """Insert rows with the ids that they had."""
-        return self.insert(table, columns, query)
+        return self.storage.insert(Name(table.schema, table.name), columns, query)
 
     def update(self, table: sa.TableClause, values: Mapping[str, Sql], joined: Sql) -> int:
         """Update the rows that meet a condition, in which other tables may stand."""

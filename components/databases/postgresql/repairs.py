@@ -58,10 +58,6 @@ _UNVALIDATED = f"""
     WHERE contype = 'f' AND NOT convalidated AND conparentid = 0 AND conrelid = {_TABLE}
       AND pg_get_constraintdef(k.oid) NOT LIKE '% NOT ENFORCED%'
 """
-_WITHOUT_IDENTITY = f"""
-    SELECT 1 FROM pg_class
-    WHERE oid = {_TABLE} AND relreplident = 'd' AND pg_has_role(relowner, 'USAGE')
-"""
 _WORKLISTS = """
     SELECT tablename FROM pg_tables WHERE schemaname = :schema
     AND tablename ~ '^work_[0-9]+_headrace_' AND pg_has_role(tableowner, 'USAGE')
@@ -122,10 +118,6 @@ class PostgresRepairs(RepairDialect):
             may_dangle=bool(self._about(name, _UNVALIDATED)),
         )
 
-    def create(self, name: Name, query: Query, index: Sequence[str]) -> None:
-        super().create(name, query, index)
-        self.allow_changes(name)
-
     def temporary(self, label: str, query: Query, lasting: bool = False) -> Name:
         if not lasting:
             self.connection.execute(Prefixed(f"CREATE TEMP TABLE {label} ON COMMIT DROP AS", query))
@@ -140,27 +132,12 @@ class PostgresRepairs(RepairDialect):
         self._lasting.append(name)
         return name
 
-    def allow_changes(self, name: Name) -> None:
-        # Under a publication FOR ALL TABLES, a table needs a replica identity for that.
-        if self._about(name, _WITHOUT_IDENTITY):
-            self.storage.execute(f"ALTER TABLE {self.storage.table(name)} REPLICA IDENTITY FULL")
-
     def close(self) -> None:
         committed = self._lasting and self._has_committed
         # An error here must not hide the task's own. Whatever stays counts as abandoned later.
         with suppress(SQLAlchemyError), self.transaction() if committed else nullcontext():
             for name in self._lasting:
                 self._drop(name)
-
-    def restore(self, table: sa.TableClause, columns: Sequence[str], query: Query) -> int:
-        # Unlike an import, this leaves the sequences alone: they gave these ids out.
-        name, names = (
-            self.storage.table(Name(table.schema, table.name)),
-            self.storage.names(columns),
-        )
-        return self._change(
-            Prefixed(f"INSERT INTO {name} ({names}) OVERRIDING SYSTEM VALUE", query)
-        )
 
     def move(self, table: sa.TableClause, where: Sql, into: sa.TableClause, tag: Sql) -> int:
         gone = sa.delete(table).where(where).returning(*table.c).cte("_gone")

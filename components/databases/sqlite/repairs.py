@@ -133,8 +133,7 @@ class SqliteRepairs(RepairDialect):
     # The storage's statements overrule a table's ON CONFLICT, which would drop rows unjournaled.
 
     def insert(self, table: sa.TableClause, columns: Sequence[str], query: Query) -> int:
-        self.storage.insert(Name(table.schema, table.name), columns, query)
-        return self.connection.exec_driver_sql("SELECT changes()").scalar_one()
+        return self.restore(table, columns, query)
 
     def update(self, table: sa.TableClause, values: Mapping[str, Sql], joined: Sql) -> int:
         return self.storage.update(table, values, table, joined)

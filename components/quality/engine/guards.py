@@ -56,19 +56,11 @@ def require_undoable(workspace: Workspace, name: Name) -> None:
         raise HeadraceError(f"{name} is a view, so no repair is safe. Name its table.")
     if refusal := workspace.rules(name).refusal:
         raise HeadraceError(refusal)
-    require_unmasked(workspace, name)
+    workspace.dialect.require_visible(name)
 
 
-def require_unmasked_sources(workspace: Workspace, sql: str) -> None:
+def require_visible_sources(workspace: Workspace, sql: str) -> None:
     """Any name in SQL from the config may be a table that values are copied from."""
     for word in set(re.findall(r"[\w.]+", re.sub(r'[]["]', "", sql))):
         schema, _, table = word.rpartition(".")
-        require_unmasked(workspace, Name(schema or None, table))
-
-
-def require_unmasked(workspace: Workspace, name: Name) -> None:
-    if masked := workspace.catalog.masked(name):
-        raise HeadraceError(
-            f"Refused: the login sees only a mask of {name}.{masked[0]}, which a repair would "
-            "store in place of the values. Grant it UNMASK."
-        )
+        workspace.dialect.require_visible(Name(schema or None, table))

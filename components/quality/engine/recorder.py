@@ -71,7 +71,7 @@ class Recorder:
                 name = workspace.temporary(shape)
             else:
                 name = self.ensure(workspace.catalog.bookkeeping(label), shape, [ENTRY]).name
-                workspace.dialect.allow_changes(name)
+                workspace.session.storage.allow_changes(name)
             self._undo_tables[label, rehearsal] = name
         store = self._undo_tables[label, rehearsal]
         return Change(action, table.name, key, old, new, store, next(self._entries))

@@ -88,7 +88,7 @@ class JournalTable:
         self._connection.execute(sa.delete(self.table).filter_by(id=id))
 
     def delete_rows(self, change: Change, *entries: int) -> None:
-        self._workspace.dialect.allow_changes(change.store)
+        self._workspace.session.storage.allow_changes(change.store)
         self._connection.execute(
             sa.delete(change.clause).where(change.clause.c[ENTRY].in_(entries))
         )

@@ -71,6 +71,8 @@ class BatchUndo:
             )
         work, before = workspace.collect(change.rows().select()), self._left.left
         self._journal.delete_rows(change, change.entry)
+        if change.action == "inserted" and change.ties:  # An archive, which has no key.
+            workspace.session.storage.allow_changes(table.name)
         if change.action != "deleted":
             workspace.lock(table, self._joined(change, table, work))
         for reason, obstacle in self._obstacles(change, table, work):

@@ -11,7 +11,7 @@ from pydantic import Field
 from ....framework import HeadraceError, Kind, Settings, checked
 from ...databases.portable.repairs import Query, Sql, all_equal
 from ..engine.batch import RepairBatch
-from ..engine.guards import require_unmasked, require_unmasked_sources
+from ..engine.guards import require_visible_sources
 from ..engine.repair import Phase, Repair
 from ..tables import RowSet, UserTable, expression
 from .task import RepairTask
@@ -69,7 +69,7 @@ class Fill(RepairTask):
         if self.lookup:
             value, obstacles = _looked_up(repair, table, self.column, self.lookup, lacking)
         elif self.expression:
-            require_unmasked_sources(repair, self.expression)
+            require_visible_sources(repair, self.expression)
             value = expression(self.expression)
             obstacles = {"the expression gives no value": lacking(value)}
         else:
@@ -119,7 +119,7 @@ def _looked_up(
 ) -> tuple[Sql, dict[str, Sql]]:
     """Return a row's value, and the conditions under which it has none to be trusted."""
     source = repair.table(lookup.table)
-    require_unmasked(repair, source.name)
+    repair.dialect.require_visible(source.name)
     repair.advise_index(source, list(lookup.on.values()))
 
     def candidates(source: UserTable) -> Query:

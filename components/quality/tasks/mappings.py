@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ....framework import HeadraceError, checked
 from ...databases.portable.repairs import Sql, numbered
 from ..engine.batch import RepairBatch
-from ..engine.guards import require_unmasked_sources
+from ..engine.guards import require_visible_sources
 from ..engine.repair import Phase, Repair
 from ..tables import RowSet, UserTable, all_set, expression, subquery
 from .task import DeletingTask
@@ -31,7 +31,7 @@ class Mappings(DeletingTask):
 
     def run(self, repair: Repair) -> None:
         table, sql, scope = self.target(repair, self.table), repair.sql, expression(self.where)
-        require_unmasked_sources(repair, self.query)
+        require_visible_sources(repair, self.query)
         given = repair.columns_of(self.query)
         # Under the table's name, so that `where` reads the same for both.
         source = subquery(self.query, given, table.name.table)

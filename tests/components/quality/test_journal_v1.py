@@ -97,7 +97,7 @@ def test_a_later_stores_run_with_the_same_id_is_left_alone(erp, documents):
 
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 def test_a_publication_keeps_it_neither_from_an_undo_nor_from_expiring(erp, documents):
-    erp.sql("ALTER TABLE old_orders ADD PRIMARY KEY (id)", "CREATE PUBLICATION p FOR ALL TABLES")
+    erp.sql("CREATE PUBLICATION p FOR ALL TABLES")
     erp.sql("UPDATE headrace.journal SET expires = 0 WHERE task = 'Links'")
     erp.controller().request(erp.context())
     undo(erp)

@@ -17,6 +17,7 @@ from headrace.components.databases.mssql import repairs
 from headrace.components.databases.mssql.catalog import column_type
 from headrace.components.databases.portable import Name
 from headrace.components.databases.sqlite.catalog import SqliteCatalog
+from headrace.components.databases.sqlite.repairs import SqliteRepairs
 from headrace.components.quality import (
     Check,
     Directories,
@@ -262,10 +263,27 @@ def test_a_login_that_cannot_see_the_catalog_is_refused(dialect):
     assert "VIEW DEFINITION" in dialect.rules(Name(None, "t")).refusal
 
 
-def test_masks_are_never_stored_as_values(erp_on, monkeypatch):
+@pytest.fixture
+def stand_in(erp_on, monkeypatch):
+    """SQLite, asking its catalog about masks and policies as SQL Server does."""
+    monkeypatch.setattr(SqliteRepairs, "require_visible", repairs.REPAIRS.require_visible)
     erp = erp_on("sqlite")
     erp.table("staff (id INT PRIMARY KEY, pay INT)", "(1, NULL)", "(2, 5)")
     erp.table("t (id INT PRIMARY KEY, v INT)", "(2, NULL)")
+    return erp
+
+
+def test_rows_that_a_policy_may_hide_make_no_orphans(stand_in, monkeypatch):
+    monkeypatch.setattr(SqliteCatalog, "policies", lambda _, t: "policy p" * (t.name == "staff"))
+    for task in (
+        Orphans(table="t", columns=("id",), parent="staff"),
+        Mappings(table="t", query="SELECT id FROM staff"),
+    ):
+        assert "policy p may hide rows" in stand_in.refused(task)
+
+
+def test_masks_are_never_stored_as_values(stand_in, monkeypatch):
+    erp = stand_in
     monkeypatch.setattr(SqliteCatalog, "masked", lambda _, name: ["pay"] * (name.table == "staff"))
     for task in (
         Purge(table="staff", where="id = 1"),

@@ -130,7 +130,11 @@ def test_a_mysql_server_with_safety_settings(erp_on, mariadb, settings):
 class TestStatementLog:
     @pytest.fixture
     def mariadb(self):
-        with MariaDB("--log-bin=log", "--server-id=1", "--binlog-format=STATEMENT") as server:
+        # With global transaction ids on top, MySQL refuses temporary tables, and says why.
+        no_ids = "--loose-gtid-mode=OFF", "--loose-enforce-gtid-consistency=OFF"
+        with MariaDB(
+            "--log-bin=log", "--server-id=1", "--binlog-format=STATEMENT", *no_ids
+        ) as server:
             yield server
 
     def test_repairs_work(self, erp_on):
@@ -150,7 +154,7 @@ def test_an_invisible_primary_key_is_restored(erp_on, mariadb):
     try:
         erp.database.close()
         erp.table("t (v INT)", "(5)", "(5)", "(6)", "(7)")
-        erp.round_trip(Purge(table="t", where="v = 5", archive="gone"))
+        assert erp.repair(Purge(table="t", where="v = 5", archive="gone")).counts.deleted == 2
         erp.undo()
         assert erp.rows("t", "my_row_id, v") == [(1, 5), (2, 5), (3, 6), (4, 7)]
         erp.sql("DROP TABLE t, gone")
