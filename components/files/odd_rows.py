@@ -10,6 +10,7 @@ from decimal import Decimal
 from math import factorial, isclose
 
 from ...framework import HeadraceError
+from ...framework.columns import find_column
 from ..encodings.arrow_text import pc
 from .layout import Layout
 from .spellings import amount, amounts
@@ -27,6 +28,7 @@ _FIGURE = re.compile(r"\D{0,5}\d[^-/:a-z]*\D{0,5}")
 """Rules out most cells before `amount` is tried."""
 _CODE = re.compile(r"[A-Z_-]{1,3}|\S*\d\S*|[A-Z ]*\d[A-Z\d ]*|(?i:null|none|nan|unknown)")
 """Such as XL, A12 or a stand-in for no value. They stand among numbers often enough."""
+_NAME = re.compile(r"[^\W\d]+(?: [^\W\d]+)*")
 _TOTAL = re.compile(
     r"\b((grand |sub)?totals?|sum|summe|gesamt(summe)?|totaal|totale)\b ?(\(.*\)|\d.*)? ?:?", re.I
 )
@@ -83,6 +85,7 @@ class OddRows:
     ) -> None:
         self._spool, self._names, self._layout = spool, names, layout
         self._marks = dict[int, str]()
+        """The decimal mark that each column was last seen to have."""
         usual = layout.decimal or ("," if spool.continental else ".")
         self._rows = [self._parsed(number, row, usual) for number, row in sample if filled(row)]
         self.typed = {
@@ -112,9 +115,9 @@ class OddRows:
         below = [row.number for row in rows if row.number >= min(odd)]
         if not odd.keys() >= set(below):
             raise HeadraceError(
-                f"Row {min(odd)} {odd[min(odd)]}. To leave such rows out, list their numbers or "
-                f'labels, as in skip_rows = [{min(odd)}, "Subtotal*"]. If it is data, set '
-                "keep_odd_rows = true."
+                f"Row {min(odd)} {odd[min(odd)]}. To leave such rows out, set skip_rows = "
+                f'{sorted(odd)}, or better list their labels there, such as "Subtotal*". If they '
+                "are data, set keep_odd_rows = true."
             )
         if layout.footer_rows != 0:
             count = (layout.footer_rows or 0) + len(below) + sum(n > below[0] for n in bad_rows)
@@ -128,32 +131,35 @@ class OddRows:
         cells = {n: cell.strip() for n, cell in enumerate(row) if cell and cell.strip()}
         figures = {}
         for column, cell in cells.items():
-            first = self._marks.get(column, mark)
-            for tried in (first, ",."[first == ","]) if _FIGURE.fullmatch(cell) else ():
+            if not _FIGURE.fullmatch(cell):
+                continue
+            for tried in ".," if self._marks.get(column, mark) == "." else ",.":
                 if (figure := amount(tried, cell)) is not None and abs(figure.adjusted()) < 30:
                     figures[column], self._marks[column] = float(figure), tried
                     break
-        return _Row(
-            number, cells, figures, {n for n in cells if n in figures or is_value(cells[n])}
-        )
+        values = {column for column, cell in cells.items() if column in figures or is_value(cell)}
+        return _Row(number, cells, figures, values)
 
     def _heading(self) -> list[int]:
         """Return the rows at the top that have units, a preamble's rest or the real header."""
+        spool = self._spool
+        declared = {n for n, name in enumerate(self._names) if find_column(name, spool.declared)}
+        header_is_sure = self._layout.header_row or spool.key or declared
         for end in range(min(_PREAMBLE, len(self._rows) - 1), 0, -1):
-            heading, below = self._rows[:end], self._rows[end:]
-            if heading[-1].values or len(self._names) == 1:
+            heading, last, below = self._rows[:end], self._rows[end - 1], self._rows[end:]
+            if last.values or len(self._names) == 1:
                 continue
             typed = {
                 column
-                for column in below[0].values
+                for column in below[0].values - declared
                 if sum((column in row.values) - 3 * (column in row.texts) for row in below) > 0
             }
-            words = [heading[-1].cells[column] for column in heading[-1].words & typed]
             texts = {row.cells[column] for row in heading for column in row.texts & typed}
-            # A lone n/a is an odd value, and so may anything be above a single number.
-            like_names = any(word.replace(" ", "").isalpha() or len(texts) > 1 for word in words)
+            # One text is an odd value, unless its row could be the header or has nothing else.
+            like_names = not header_is_sure and all(map(_NAME.fullmatch, last.cells.values()))
             if (
-                like_names
+                (len(texts) > 1 or like_names or last.cells.keys() <= typed)
+                and last.words & typed
                 and len(below) * len(typed) > 1
                 and all(row.texts & typed for row in heading)
             ):
@@ -173,21 +179,20 @@ class OddRows:
         ]
 
     def _subtotals(self, rows: Sequence[_Row]) -> list[_Row]:
-        """Return the first rows that sum a group, once their labels or the odds leave no doubt."""
-        found, start, odds = list[_Row](), 0, 1.0
+        """Return the rows that sum a group, if their labels or the odds leave no doubt."""
+        found, start, odds, sure = list[_Row](), 0, 1.0, False
         for index, row in enumerate(rows):
             group = rows[start:index]
             # A total may also add to the one before it, as tax is added to a net sum.
             options = [group, [*found[-1:], *group]] if group and not row.identity else []
             if own := max((_odds(row, terms, _sums(row, terms)) for terms in options), default=0):
                 found, start, odds = [*found, row], index + 1, odds * own
-                if odds >= _NO_CHANCE ** (1 if found[1:] else 2):
-                    return found
-                if _is_labelled(row, group):
-                    return [row]
+                sure |= odds >= _NO_CHANCE ** (1 if found[1:] else 2)
+                if not sure and _is_labelled(row, group):
+                    found, sure = [row], True
             elif group and row.number > group[-1].number + 1:  # An empty row begins a group.
                 start = index
-        return []
+        return found if sure else []
 
     def _is_total(self, row: _Row, whole: bool) -> bool:
         if _TOTAL.fullmatch(row.label) and len(row.cells) > 1:

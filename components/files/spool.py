@@ -1,7 +1,7 @@
 """Holds a source's rows on disk, so that it is fetched once and its types are known in full."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from tempfile import TemporaryFile
 from threading import Lock
 
@@ -27,9 +27,9 @@ class Spool:
     """
 
     def __init__(
-        self, run: RunContext, columns: Mapping[str, str] | None = None, file: str = ""
+        self, run: RunContext, columns: Mapping[str, str] | None = None, file: str = "", key: Sequence[str] = ()
     ) -> None:
-        self.run = run
+        self.run, self.key = run, key
         self.file = file
         """The path that the rows come from, for messages."""
         self.declared = {name: ColumnType.parse(text) for name, text in (columns or {}).items()}

@@ -139,7 +139,7 @@ class FileReader(Reader):
         from ..files.typed import table_of
 
         def spooled(file: IO[bytes]) -> Spool:
-            spool = Spool(run, self._columns, where)
+            spool = Spool(run, self._columns, where, self._key)
             formats.load(self._format).read(file, spool, self._layout)
             return spool
 

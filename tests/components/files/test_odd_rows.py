@@ -110,19 +110,26 @@ def test_a_preamble_as_wide_as_the_table_is_named(read, saved, preamble, table):
     assert list(read(source, **header).records()) == list(read(saved(table)).records())
 
 
+@pytest.mark.parametrize(
+    "settings", [{"key": ["item"]}, {"header_row": 1}, {"columns": {"price": "decimal"}}]
+)
+def test_one_word_below_a_header_that_is_sure_is_a_value(read, settings):
+    assert read("item,price\nApples,on request\nPears,5\nPlums,4\n", **settings).expected == 3
+
+
 @pytest.mark.parametrize("label", ["Subtotal", "Zwischenergebnis"])
-def test_subtotals_are_named_until_all_are_left_out(read, saved, label):
+def test_subtotals_are_named_and_left_out_by_number_or_label(read, saved, label):
     source = saved(f"item,n\na,15\nb,27\n{label} 1,42\nc,8\nd,13\n{label} 2,21\ne,5\n")
     skip, keep = advice(read, source)
-    assert (skip["skip_rows"][0], read(source, **keep).expected) == (4, 7)
+    assert [read(source, **setting).expected for setting in (skip, keep)] == [5, 7]
     assert [n for _, n in rows(read(source, skip_rows=[f"{label.lower()}*"]))] == [15, 27, 8, 13, 5]
     if label == "Subtotal":
-        assert advice(read, source, skip_rows=[4])[0]["skip_rows"][0] == 7
+        assert advice(read, source, skip_rows=[4])[0] == {"skip_rows": [7]}
 
 
 def test_net_tax_and_gross_are_named(read, saved):
     source = saved(RENT + "Netto,14.75\nMwSt,2.80\nBrutto,17.55\n")
-    assert advice(read, source)[0]["skip_rows"][0] == 4
+    assert advice(read, source)[0] == {"skip_rows": [4, 6]}
     assert read(source, footer_rows=3).expected == 2
 
 
@@ -158,6 +165,7 @@ def test_a_repeated_header_may_be_data_among_texts(read, saved):
         "id,price,note\n1,5,a\n2,6,b\n3,on request,\n",
         "name,n,m\na,n/a,n/a\nb,1,2\nc,4,4\n",
         "name,zip\nAnn,SW1A 1AA\nBo,10115\nCy,53111\n",
+        "sku,price\nA1,on request\nB2,5\nC3,4\n",
         "word\nword\nother\n",
     ],
 )

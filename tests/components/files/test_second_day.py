@@ -90,3 +90,49 @@ def test_an_ordinary_day_is_gone_through_once(as_stored, monkeypatch):
     monkeypatch.setattr(inference._SpooledColumn, "_fitting", counted)
     assert rows(as_stored("decimal", "1.200,50")) == [(0, D("1200.50"))]
     assert sorted(columns) == ["n", "v"]
+
+
+FIRST = "id;day;price;qty\n1;2026-01-14;19,90;3\n2;2026-01-15;5,25;4\n"
+
+
+@pytest.fixture
+def deliver(database, configure, tmp_path):
+    """Imports a day's file, and returns the run and the table as text."""
+
+    def deliver(text, writer="max_rejected = 5"):
+        (tmp_path / "t.csv").write_text(text, "utf-8")
+        run = configure(f"""
+            [databases]
+            erp = "{database.config_url}"
+            [jobs.J]
+            type = "import"
+            reader = {{ type = "file", path = "t.csv", key = ["id"] }}
+            writer = {{ type = "sql", database = "erp", {writer} }}
+        """).run("J")
+        return run, [tuple(map(str, row)) for row in database.run("SELECT * FROM t ORDER BY 1")]
+
+    return deliver
+
+
+def test_odd_days_leave_the_table_as_it_is(deliver):
+    _, table = deliver(FIRST)
+    days = [
+        (FIRST.replace("2026-01-15", "46037"), 1),
+        (FIRST.replace("2026-01-14", "46036").replace("2026-01-15", "46037"), 2),
+        (FIRST.replace("19,90", "19,90 €").replace("5,25", "n/a"), 2),
+        (FIRST.replace(";4\n", ";４\n").replace(";3\n", ";003\n"), 2),
+        (FIRST.replace("\n1;", "\n1,0;").replace("\n2;", "\n2,0;"), 0),
+        (FIRST.replace("19,90", "+19,90"), 0),
+        (FIRST, 0),
+    ]
+    for text, rejected in days:
+        run, found = deliver(text)
+        assert (run.error, run.counts.rejected, found) == (None, rejected, table), text
+
+
+def test_a_ragged_row_is_a_bad_row_and_its_old_row_stays(deliver):
+    _, table = deliver(FIRST)
+    short = FIRST.replace(";5,25;4", "")
+    assert "Row 3 should have 4 fields" in deliver(short, "max_rejected = 0")[0].error
+    run, found = deliver(short, 'max_rejected = 1, on_missing = "delete"')
+    assert (run.error, run.counts.rejected, found) == (None, 1, table)
