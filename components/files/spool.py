@@ -27,7 +27,11 @@ class Spool:
     """
 
     def __init__(
-        self, run: RunContext, columns: Mapping[str, str] | None = None, file: str = "", key: Sequence[str] = ()
+        self,
+        run: RunContext,
+        columns: Mapping[str, str] | None = None,
+        file: str = "",
+        key: Sequence[str] = (),
     ) -> None:
         self.run, self.key = run, key
         self.file = file

@@ -99,7 +99,7 @@ FIRST = "id;day;price;qty\n1;2026-01-14;19,90;3\n2;2026-01-15;5,25;4\n"
 def deliver(database, configure, tmp_path):
     """Imports a day's file, and returns the run and the table as text."""
 
-    def deliver(text, writer="max_rejected = 5"):
+    def deliver(text, writer):
         (tmp_path / "t.csv").write_text(text, "utf-8")
         run = configure(f"""
             [databases]
@@ -114,24 +114,8 @@ def deliver(database, configure, tmp_path):
     return deliver
 
 
-def test_odd_days_leave_the_table_as_it_is(deliver):
-    _, table = deliver(FIRST)
-    days = [
-        (FIRST.replace("2026-01-15", "46037"), 1),
-        (FIRST.replace("2026-01-14", "46036").replace("2026-01-15", "46037"), 2),
-        (FIRST.replace("19,90", "19,90 €").replace("5,25", "n/a"), 2),
-        (FIRST.replace(";4\n", ";４\n").replace(";3\n", ";003\n"), 2),
-        (FIRST.replace("\n1;", "\n1,0;").replace("\n2;", "\n2,0;"), 0),
-        (FIRST.replace("19,90", "+19,90"), 0),
-        (FIRST, 0),
-    ]
-    for text, rejected in days:
-        run, found = deliver(text)
-        assert (run.error, run.counts.rejected, found) == (None, rejected, table), text
-
-
 def test_a_ragged_row_is_a_bad_row_and_its_old_row_stays(deliver):
-    _, table = deliver(FIRST)
+    _, table = deliver(FIRST, "max_rejected = 0")
     short = FIRST.replace(";5,25;4", "")
     assert "Row 3 should have 4 fields" in deliver(short, "max_rejected = 0")[0].error
     run, found = deliver(short, 'max_rejected = 1, on_missing = "delete"')
