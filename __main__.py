@@ -1,37 +1,28 @@
-"""Hands the container's factory to the command line."""
-
-from __future__ import annotations
+"""The command line's process: its settings, and the container's factories."""
 
 import gc
+import os
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
 from .controllers import cli
 
-if TYPE_CHECKING:
-    from pathlib import Path
 
-    from .controllers.app import App
-
-
-def _load(path: Path) -> App:
-    from .containers import load
-
-    try:
-        return load(path)
-    finally:
-        gc.freeze()
-        gc.set_threshold(200_000, 20, 100)  # Pages of rows are many short-lived tuples.
-        # A thread that feeds a server needs the interpreter only briefly, but at once.
-        sys.setswitchinterval(0.0005)
-        gc.enable()
+def _factory(name: str) -> Callable[..., Any]:
+    """Return a function of `containers`, which `--help` need not import."""
+    return lambda *args, **named: getattr(import_module("headrace.containers"), name)(
+        *args, **named
+    )
 
 
 def main() -> None:
-    # What start-up makes stays until the end, so the collector need never look at it.
-    gc.disable()
-    status = cli.main(sys.argv[1:], _load)
-    gc.freeze()
+    # Arrow's own allocator keeps tens of megabytes for each thread.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    gc.set_threshold(200_000, 20, 100)  # Start-up makes little garbage, and rows make no cycles.
+    sys.setswitchinterval(0.0005)  # A thread that feeds a server needs little time, but at once.
+    status = cli.main(sys.argv[1:], _factory("load"), _factory("build"))
+    gc.freeze()  # Or the exit would first look through all that the libraries hold.
     sys.exit(status)
 
 

@@ -1,14 +1,17 @@
-"""The composition root: builds a config file's jobs, and the services that run them."""
+"""The composition root: builds the jobs of a config, and the services that run them."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
+# Not its `containers`, whose import of FastAPI would add a third to the time of a small job.
 from dependency_injector import providers
+from dependency_injector.providers import Factory, Object, Provider
 from dependency_injector.providers import ThreadSafeSingleton as Single
+from sqlalchemy import Engine
 
 from .components.databases import SqlDatabase
 from .components.queues.celery import CeleryQueue
@@ -26,192 +29,223 @@ from .controllers.serving.health import Health
 from .controllers.serving.operations import Operations
 from .controllers.serving.overview import Overview
 from .controllers.serving.scheduler import Scheduler
-from .controllers.serving.service import Service as Serving
+from .controllers.serving.service import Service
 from .controllers.serving.worker import Routes, Worker
-from .controllers.steps import Call
-from .framework import Clock, ConfigError, Controller
+from .framework import Clock, ConfigError, Job
 from .framework.quality import Journal
 from .framework.secrets import Secrets
 from .framework.settings import Folder
 from .framework.store import JobName, JobStore
-from .framework.wiring.blueprints import Blueprint, Named, Service
-from .framework.wiring.config import Config, read
+from .framework.wiring.blueprints import Blueprint, DatabaseRef, ServiceRef
+from .framework.wiring.config import Config, merged, read
 from .framework.wiring.mistakes import validate
+from .framework.wiring.modules import importing_from
 from .framework.wiring.planner import plan
-from .framework.wiring.postponed import postponed
-
-with postponed("dependency_injector.wiring"):  # It imports FastAPI, which takes 0.15 s.
-    from dependency_injector.containers import DeclarativeContainer
+from .framework.wiring.services import Services, is_a
+from .framework.wiring.variables import expand
 
 T = TypeVar("T")
 
 
-def _closing(
-    cleanup: providers.Provider[ExitStack], make: Callable[..., T], *args: Any
-) -> Single[T]:
-    """A singleton that is closed with the app, if it was ever made."""
+def build(
+    document: Mapping[str, Any] = {},
+    /,
+    *,
+    databases: Mapping[str, str | Engine] = {},
+    services: Mapping[Any, object] = {},
+    jobs: Mapping[str, Job | Mapping[str, Any]] = {},
+    scheduler: Mapping[str, Any] = {},
+    folder: str | Path = ".",
+    **general: Any,
+) -> App:
+    """Return the app for these jobs. Use it in a `with` block.
 
-    def made(stack: ExitStack, *arguments: Any) -> T:
-        return stack.enter_context(closing(cast(Any, make(*arguments))))
+    `services` are objects by the type that asks for them, and `general` is the keys of [headrace].
+    All are added to `document`, a parsed config. Its relative paths start from `folder`.
+    """
+    tables = {
+        name: {"type": job, **job.settings} if isinstance(job, Job) else job
+        for name, job in jobs.items()
+    }
+    written, secrets = (
+        merged(document, headrace=general, scheduler=scheduler, databases=databases, jobs=tables),
+        Secrets(),
+    )
+    try:
+        return App(Container(written, services, Path(folder).resolve(), secrets))
+    except ConfigError as error:
+        raise ConfigError(secrets.hide(str(error))) from None
 
-    return Single(made, cleanup, *args)
+
+def load(
+    path: str | Path = "headrace.toml",
+    *,
+    services: Mapping[Any, object] = {},
+    jobs: Mapping[str, Job | Mapping[str, Any]] = {},
+) -> App:
+    """Return the app of a config file. These services and jobs join the file's, or replace them."""
+    path = Path(path)
+    folder = path.resolve().parent
+    try:
+        with ExitStack() as modules:
+            document = read(path)
+            modules.enter_context(importing_from(folder))
+            app = build(document, services=services, jobs=jobs, folder=folder)
+            app.container.cleanup.push(modules.pop_all())
+    except ConfigError as error:
+        raise ConfigError(
+            "\n".join(f"{path}: {line}" for line in str(error).splitlines())
+        ) from None
+    return app
+
+
+def schedule(
+    jobs: Iterable[tuple[str, str | timedelta, Callable[..., object]]],
+    store: str = "sqlite://",
+    **more: Any,
+) -> Service:
+    """Return a service for (name, interval, function) entries. A function may take the run.
+
+    Without a `store`, its timers and history end with the process. `more` is passed to `build`.
+    """
+    tables = {}
+    for name, every, function in jobs:
+        if name in tables:
+            raise ConfigError("Give each scheduled job a name of its own.")
+        step = {"name": name, "type": _as_step(function)}
+        tables[name] = {"type": "steps", "every": every, "steps": [step]}
+    return build(jobs=tables, store=store, **more).service
+
+
+def _as_step(function: Callable[..., object]) -> Callable[..., object]:
+    with suppress(ValueError, StopIteration):  # It has no signature, or no parameter.
+        first = next(iter(inspect.signature(function).parameters.values()))
+        if first.name == "run" or (
+            first.default is first.empty and first.kind < first.VAR_POSITIONAL
+        ):
+            return function
+    return lambda run: function()
+
+
+class Container:
+    """A provider for everything that lives as long as the app. A test can override any of them."""
+
+    def __init__(
+        self, written: dict[str, Any], given: Mapping[Any, object], folder: Path, secrets: Secrets
+    ) -> None:
+        config = validate(Config, expand(written, secrets), "")
+        _keep_store_apart(config, folder)
+        self.plan = plan(config, given, folder, secrets)
+        secrets.settle()
+        general, closing = config.headrace, self._closing
+        self.cleanup = ExitStack()
+        self.config, self.secrets = Object(config), Object(secrets)
+        self.clock = clock = Single(Clock, general.timezone)
+        self.store_database = Single(SqlDatabase, general.store, "store", folder)
+        self.store = store = closing(SqlJobStore, self.store_database, clock)
+
+        # What the config describes. Every run gets fresh components.
+        self.urls = {name: Object(url) for name, url in config.databases.items()}
+        self.databases = providers.Aggregate(
+            {name: closing(SqlDatabase, url, name, folder) for name, url in self.urls.items()}
+        )
+        self.services: dict[Any, Provider[Any]] = {
+            Clock: clock,
+            Folder: Object(folder),
+            JobStore: store,
+            Journal: Factory(_journal),
+            Secrets: self.secrets,
+        }
+        self.service_types = {type: type for type in self.services} | self.plan.service_types
+        self._add_services(given)
+        self.components: dict[str, Provider[Any]] = {}
+        """By where each stands in the config: `jobs.Prices.reader`."""
+        self.controllers = providers.Aggregate(
+            {name: self._provider(job, name) for name, job in self.plan.jobs.items()}
+        )
+        self.notifiers = notifiers = self._provider(self.plan.notifiers, "")
+        services = Services(self.service_types, lambda key: self.services[key]())
+        digests = fingerprints(written, config, self.plan.jobs) if general.broker else {}
+        described = config.jobs, self.plan.jobs, self.controllers.provider, digests
+        self.jobs = jobs = Single(Jobs, *described, clock, secrets, services)
+
+        # What every run needs.
+        self.monitor = monitor = Single(Monitor, jobs, store, notifiers.provider, secrets)
+        self.finisher = finisher = Single(Finisher, jobs, store, clock, secrets, monitor)
+        self.runner = runner = closing(Runner, jobs, store, finisher, general.grace)
+        self.foreground = Single(Foreground, runner, store, finisher)
+
+        # Several machines.
+        self.routes = Single(Routes, jobs, store)
+        self.broker = closing(CeleryQueue, general.broker, self.routes.provided.of)
+        self.worker = Factory(Worker, self.broker, self.routes, runner, store, clock, secrets)
+
+        # What operators can do and see.
+        self.operations = operations = Single(
+            Operations, jobs, store, runner, finisher, clock, secrets, general.max_queued
+        )
+        self.overview = Single(Overview, jobs, store, clock, config.scheduler, monitor)
+        checked = store.provider, self.databases.provider, config.databases, notifiers.provider
+        self.checks = Single(Checks, jobs, *checked, general.broker and self.broker.provider)
+
+        # The service.
+        self.queue = self.broker if general.broker else Single(ThreadQueue, runner, secrets)
+        self.scheduler = Single(Scheduler, jobs, store, self.queue, clock, config.scheduler)
+        duties = self.scheduler, self.queue, runner, operations, monitor
+        self.service = closing(Service, *duties, store, clock, secrets, general.keep_history)
+        self.health = Single(Health, self.service, self.overview, self.checks, clock, secrets)
+
+    def close(self) -> None:
+        """Close what was made. Whatever is asked for afterwards is made anew."""
+        self.cleanup.close()
+        for provider in vars(self).values():
+            if isinstance(provider, Single):
+                provider.reset()
+
+    def _closing(self, make: Callable[..., T], /, *arguments: Any, **named: Any) -> Single[T]:
+        """Return a singleton that is closed with the app, if it was ever made."""
+
+        def made(*arguments: Any, **named: Any) -> T:
+            thing: Any = make(*arguments, **named)
+            self.cleanup.callback(singleton.reset)
+            if hasattr(thing, "close"):
+                self.cleanup.callback(thing.close)
+            return thing
+
+        singleton = Single(made, *arguments).add_kwargs(**named)
+        return singleton
+
+    def _add_services(self, given: Mapping[Any, object]) -> None:
+        for type, service in given.items():
+            self.services.setdefault(type, Object(service)).override(Object(service))
+        for name, blueprint in self.plan.services.items():
+            replacing = [type for type in given if is_a(self.service_types[name], type)]
+            arguments = {key: self._provider(own, "") for key, own in blueprint.arguments.items()}
+            own = self._closing(blueprint.build, **arguments)
+            self.services[name] = self.services[replacing[0]] if replacing else own
+
+    def _provider(self, planned: Any, job: str) -> Provider[Any]:
+        match planned:
+            case Blueprint(where=where, arguments=arguments):
+                inner = {name: self._provider(value, job) for name, value in arguments.items()}
+                self.components[where] = Factory(planned.build).add_kwargs(**inner)
+                return self.components[where]
+            case DatabaseRef(name, engine):
+                database = self.databases.providers[name]
+                return database.provided.engine if engine else database
+            case ServiceRef(key):
+                return Object(job) if key is JobName else self.services[key]
+            case list():
+                return providers.List(*(self._provider(item, job) for item in planned))
+            case dict():
+                return providers.Dict({k: self._provider(item, job) for k, item in planned.items()})
+        return Object(planned)
 
 
 def _journal() -> Journal:
     from .components.quality.journal import SqlJournal  # Most commands do without it.
 
     return SqlJournal()
-
-
-class Container(DeclarativeContainer):
-    """Everything that lives as long as the process. A test can override any provider."""
-
-    config = providers.Dependency(instance_of=Config)
-    folder = providers.Dependency(instance_of=Path)
-    secrets = providers.Dependency(instance_of=Secrets)
-    general = config.provided.headrace
-    clock = Single(Clock, general.timezone)
-    cleanup = Single(ExitStack)
-
-    # What the config describes. `_install` fills these in.
-    databases = providers.Aggregate()
-    """One singleton for each entry under [databases]."""
-    jobs = providers.Aggregate()
-    """One factory for each entry under [jobs]: every run gets fresh components."""
-    components = providers.Aggregate()
-    """One factory for each component, by where it stands: `jobs.Prices.reader`."""
-    notifiers = providers.List()
-    blueprints = providers.Dependency(instance_of=dict)
-    fingerprints = providers.Object({})
-    catalog = Single(
-        Jobs,
-        config.provided.jobs,
-        blueprints,
-        jobs.provider,
-        components.provider,
-        clock,
-        secrets,
-        fingerprints,
-    )
-
-    # What every run needs.
-    store_database = Single(SqlDatabase, general.store, "store", folder)
-    store = _closing(cleanup, SqlJobStore, store_database, clock)
-    monitor = Single(Monitor, catalog, store, notifiers.provider, secrets)
-    finisher = Single(Finisher, catalog, store, clock, secrets, monitor)
-    runner = _closing(cleanup, Runner, catalog, store, finisher, general.grace)
-    foreground = Single(Foreground, runner, store, finisher)
-
-    # Several machines.
-    routes = Single(Routes, catalog, store)
-    broker = _closing(cleanup, CeleryQueue, general.broker, routes.provided.of)
-    worker = providers.Factory(Worker, broker, routes, runner, store, clock, secrets)
-
-    # What operators can do and see.
-    operations = Single(
-        Operations, catalog, store, runner, finisher, clock, secrets, general.max_queued
-    )
-    overview = Single(Overview, catalog, store, clock, config.provided.scheduler, monitor)
-    checks = Single(
-        Checks,
-        *(catalog, store.provider, databases.provider, config.provided.databases),
-        *(notifiers.provider, clock, secrets),
-        providers.Callable(lambda url, make: url and make, general.broker, broker.provider),
-    )
-
-    # The service. With a broker, that takes the queue's place.
-    queue = Single(ThreadQueue, runner, secrets)
-    scheduler = Single(Scheduler, catalog, store, queue, clock, config.provided.scheduler)
-    service = _closing(
-        cleanup,
-        Serving,
-        *(scheduler, queue, runner, operations, store, clock, secrets, monitor),
-        general.keep_history,
-    )
-    health = Single(Health, service, overview, checks, clock, secrets)
-
-
-def load(path: str | Path = "headrace.toml") -> App:
-    """The jobs of a config file, ready to run. Use it in a `with` block."""
-    path, secrets = Path(path), Secrets()
-    with _blaming(path, secrets):
-        config, folder = read(path, secrets), path.resolve().parent
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
-        _keep_store_apart(config, folder)
-        jobs, notifiers = plan(config, folder, secrets)
-    container = Container(config=config, folder=folder, secrets=secrets)
-    _install(container, jobs, notifiers)
-    if config.headrace.broker:
-        container.queue.override(container.broker)
-        container.fingerprints.override(fingerprints(path, config, jobs))
-    return App(container, container.cleanup().close)
-
-
-def schedule(
-    jobs: Iterable[tuple[str, str | timedelta, Callable[[], object]]], store: str = "sqlite://"
-) -> Serving:
-    """A service for (name, interval, callable) entries, to start and stop, with no config file.
-
-    Its timers and history end with the process, unless it is given the URL of a store.
-    """
-    entries, secrets = list(jobs), Secrets()
-    tables = {name: {"type": "call", "every": every} for name, every, _ in entries}
-    if len(tables) < len(entries):
-        raise ConfigError("Give each scheduled job a name of its own.")
-    secrets.find("store", store)
-    config = validate(Config, {"headrace": {"store": store}, "jobs": tables}, "")
-    container = Container(config=config, folder=Path.cwd(), secrets=secrets)
-    calls = {
-        name: Blueprint(f"jobs.{name}", Controller, "call", Call, {"function": function})
-        for name, _, function in entries
-    }
-    _install(container, calls)
-    return container.service()
-
-
-def _install(
-    container: Container, jobs: dict[str, Blueprint], notifiers: Iterable[Blueprint] = ()
-) -> None:
-    """Give the container a provider for each database and blueprint."""
-    urls, cleanup, folder = container.config.provided.databases, container.cleanup, container.folder
-    databases = {name: _closing(cleanup, SqlDatabase, urls[name], name, folder) for name in urls()}
-    components: dict[str, providers.Provider[Any]] = {}
-
-    def provider(planned: Any, job: str) -> providers.Provider[Any]:
-        match planned:
-            case Blueprint(where=where, arguments=arguments):
-                inner = {name: provider(value, job) for name, value in arguments.items()}
-                components[where] = providers.Factory(planned.build).add_kwargs(**inner)
-                return components[where]
-            case Named(database, engine):
-                return databases[database].provided.engine if engine else databases[database]
-            case Service(type):
-                return _services(container, job)[type]
-            case list():
-                return providers.List(*(provider(item, job) for item in planned))
-            case dict():
-                return providers.Dict({key: provider(item, job) for key, item in planned.items()})
-        return providers.Object(planned)
-
-    container.secrets().settle()
-    container.databases.set_providers(databases)
-    container.blueprints.override(jobs)
-    container.jobs.set_providers({name: provider(job, name) for name, job in jobs.items()})
-    container.notifiers.override(provider(list(notifiers), ""))
-    container.components.set_providers(components)
-
-
-def _services(container: Container, job: str) -> dict[Any, providers.Provider[Any]]:
-    """A provider for each of `needs.SERVICES`."""
-    return {
-        Clock: container.clock,
-        Folder: container.folder,
-        Journal: providers.Factory(_journal),
-        JobName: providers.Object(job),
-        JobStore: container.store,
-        Secrets: container.secrets,
-    }
 
 
 def _keep_store_apart(config: Config, folder: Path) -> None:
@@ -223,13 +257,3 @@ def _keep_store_apart(config: Config, folder: Path) -> None:
     for name, url in config.databases.items():
         if SqlDatabase(url, name, folder).address == store and store.startswith("sqlite"):
             raise ConfigError(f"headrace.store: give it a file of its own; {name} is that file.")
-
-
-@contextmanager
-def _blaming(path: Path, secrets: Secrets) -> Iterator[None]:
-    """Start each line of a config error with the file's name."""
-    try:
-        yield
-    except ConfigError as error:
-        lines = secrets.hide(str(error)).splitlines()
-        raise ConfigError("\n".join(f"{path}: {line}" for line in lines)) from None

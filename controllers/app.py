@@ -1,29 +1,77 @@
-"""A loaded config, as a script sees it."""
+"""An application: its jobs, and all that can be done with them."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from __future__ import annotations
+
+import signal
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from getpass import getuser
-from typing import Any, Self
+from threading import current_thread, main_thread
+from time import sleep
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from ..framework import Run, RunOptions
+from loguru import logger
+
+from ..framework import Clock, Database, Run, RunOptions
+from ..framework.secrets import Secrets
 from ..framework.store import JobStore, Search
+from ..framework.wiring.config import Config
 from .running.foreground import Foreground, Watch
 from .running.jobs import Jobs
+from .serving.checks import Checks
+from .serving.health import Health
 from .serving.operations import Operations
 from .serving.overview import Overview
+from .serving.service import Service
+from .serving.worker import Routes, Worker
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+T = TypeVar("T")
+
+VERIFY = RunOptions(dry_run=True, verify=True, full=True)
+
+
+class _Provided(Generic[T]):
+    """A member that the container's provider of the same name makes, when it is first used."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, app: App, _: type) -> T:
+        return getattr(app.container, self._name)() if app else self  # pyright: ignore[reportReturnType]
 
 
 class App:
-    """What `load` answers. Nothing is built until it is used, so override providers first."""
+    """What `build` and `load` return. Its `container` is for tests, to override providers."""
 
-    def __init__(self, container: Any, close: Callable[[], object]) -> None:
-        self.container, self.close = container, close
+    config = _Provided[Config]()
+    secrets = _Provided[Secrets]()
+    clock = _Provided[Clock]()
+    jobs = _Provided[Jobs]()
+    store = _Provided[JobStore]()
+    foreground = _Provided[Foreground]()
+    operations = _Provided[Operations]()
+    overview = _Provided[Overview]()
+    checks = _Provided[Checks]()
+    health = _Provided[Health]()
+    routes = _Provided[Routes]()
+    service = _Provided[Service]()
+    """The timers and the queue, to start and stop."""
+
+    def __init__(self, container: Any) -> None:
+        self.container = container
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def close(self) -> None:
+        """Stop all work, and close the connections. The app can be used again."""
+        self.container.close()
 
     def run(
         self,
@@ -35,7 +83,7 @@ class App:
         allow_deletes: bool = False,
         requested_by: str | None = None,
     ) -> Run:
-        """Run a job once its lane is free. A failure is in the answer, not raised."""
+        """Run a job once its lane is free. A failure is in the result, not raised."""
         options = RunOptions(dry_run=dry_run, force=force, full=full, allow_deletes=allow_deletes)
         return self.execute(job, options, requested_by)
 
@@ -52,34 +100,60 @@ class App:
     ) -> Run:
         """As `run`, with any options."""
         request = self.operations.draft(job, requested_by or user(), options)
-        foreground: Foreground = self.container.foreground()
-        return foreground.run(request, watch)
+        return self.foreground.run(request, watch)
 
     def history(self, job: str | None = None, limit: int = 50) -> list[Run]:
-        """Newest first."""
+        """Return runs, newest first."""
         return self.store.history.search(Search(limit=limit, job=job))
 
-    @property
-    def jobs(self) -> Jobs:
-        return self.container.catalog()
+    def database(self, name: str) -> Database:
+        return self.container.databases(name)
 
-    @property
-    def store(self) -> JobStore:
-        return self.container.store()
+    def worker(self, queues: Sequence[str], concurrency: int) -> Worker:
+        return self.container.worker(queues=queues, concurrency=concurrency)
 
-    @property
-    def operations(self) -> Operations:
-        return self.container.operations()
+    def serve(self, host: str = "127.0.0.1", port: int = 8000) -> None:
+        """Run the timers, the queue, the API and the dashboard, until Ctrl-C or SIGTERM."""
+        from .web.server import listening
 
-    @property
-    def overview(self) -> Overview:
-        return self.container.overview()
+        with (
+            suppress(KeyboardInterrupt),
+            stopping_like_ctrl_c(),
+            listening(self, host, port) as url,
+        ):
+            jobs = self.overview.jobs(monitored=False)
+            scheduled = sum(job.next_run_at is not None for job in jobs)
+            logger.info("Serving on {}, with {} of {} jobs scheduled", url, scheduled, len(jobs))
+            try:
+                while True:
+                    sleep(1)  # On Windows, Ctrl-Break is heard only once a wait has ended.
+            finally:
+                logger.info("Stopping")
 
+    def asgi(self) -> ASGIApp:
+        """Return the API and the dashboard, for an ASGI server or to mount in a web app."""
+        from .web import embedded
 
-VERIFY = RunOptions(dry_run=True, verify=True, full=True)
+        return embedded(self)
+
+    @asynccontextmanager
+    async def lifespan(self, _: object = None) -> AsyncIterator[None]:
+        """Keeps the service running while a web app does: `FastAPI(lifespan=app.lifespan)`."""
+        with self.service:
+            yield
 
 
 def user() -> str:
     with suppress(KeyError, OSError):  # A container's user may have no name.
         return getuser()
     return "Manual"
+
+
+@contextmanager
+def stopping_like_ctrl_c() -> Iterator[None]:
+    """Service managers send SIGTERM, or on Windows Ctrl-Break."""
+    names = ["SIGINT", "SIGTERM", "SIGBREAK"] if current_thread() is main_thread() else []
+    with ExitStack() as stack:
+        for number in (each for each in signal.Signals if each.name in names):
+            stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        yield

@@ -1,6 +1,6 @@
 """Runs the user's own components or functions, in order."""
 
-from collections.abc import Callable, Coroutine, Generator, Mapping
+from collections.abc import Coroutine, Generator, Mapping
 
 from ..framework import Counts, HeadraceError, RunContext, Step, checked
 from ..framework.capabilities import can_dry_run
@@ -31,16 +31,6 @@ class StepsController:
                     part.counts = answer
             if run.failed:
                 return
-
-
-class Call:
-    """A job that is one function without arguments."""
-
-    def __init__(self, function: Callable[[], object]) -> None:
-        self._function = function
-
-    def request(self, run: RunContext, /) -> None:
-        _done(self._function())
 
 
 def _done(answer: object) -> object:

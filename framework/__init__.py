@@ -15,6 +15,7 @@ from .roles import Controller, Delivery, Reader, Step, Transform, Writer
 from .runs import Counts, Part, Reason, Run, RunOptions, Sample, Status
 from .settings import Duration, Settings
 from .tables import Page, Pull, Row, Schema, Table
+from .wiring.blueprints import Job
 from .wiring.checked import checked
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Event",
     "FanOut",
     "HeadraceError",
+    "Job",
     "Kind",
     "Notifier",
     "Page",

@@ -12,6 +12,11 @@ class Database(Protocol):
     def name(self) -> str: ...
 
     @property
+    def address(self) -> str:
+        """Where it is, without the login."""
+        ...
+
+    @property
     def engine(self) -> Engine: ...
 
     def check(self) -> None:

@@ -1,7 +1,7 @@
 """Retry: does a job's work until it has once succeeded for the day, and no more after that."""
 
 from datetime import date
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pydantic import Field
 
@@ -32,6 +32,7 @@ class RetryState(Record):
         )
 
 
+@runtime_checkable
 class Retry(CommunicationChannel[bool, date], Protocol):
     """Is asked with the run's date, and answers whether the job must run."""
 

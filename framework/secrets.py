@@ -1,14 +1,18 @@
 """Keeps secrets out of every text that leaves the process."""
 
 import re
+from collections.abc import Mapping
 from threading import RLock
 from urllib.parse import quote, quote_plus, unquote
+
+from pydantic import BaseModel, SecretStr
 
 _WORDS = (
     r"pass(?:word|wd|phrase)?|pwd|secret|token|api[-_]?key|(?:access|private|subscription)[-_]?key"
     r"|authorization|cookie|credentials?|sig(?:nature)?"
 )
 _SECRET_KEY = re.compile(rf"(?:^|[-_.]|(?<=[a-z])(?=[A-Z]))(?i:{_WORDS})$")
+_QUERY_KEY = re.compile(r"\.(?:params|headers)\.(.+)")
 _WEB_PORT = r"(?:(?<=http)|(?<=https))://[^/\s:@]*:\d+[/?#]"
 _URL_PASSWORD = re.compile(rf"(?!{_WEB_PORT})(://[^/\s:@]*:)([^\s'\"]+)(?=@)")
 _URL_PARAMETER = re.compile(rf"([?&;](?:[\w.-]*(?:{_WORDS})|key|auth)=)([^&;\s'\"]+)", re.I)
@@ -50,6 +54,21 @@ class Secrets:
             for _, secret in pattern.findall(value):
                 self.add(secret)
 
+    def find_all(self, key: str, value: object) -> None:
+        """As `find`, for a setting of any shape."""
+        if isinstance(value, SecretStr):
+            self.add(value.get_secret_value())
+        elif isinstance(value, Mapping | BaseModel):
+            for name, item in value.items() if isinstance(value, Mapping) else value:
+                self.find_all(f"{key}.{name}", item)
+        elif isinstance(value, list | tuple | set):
+            for item in value:
+                self.find_all(key, item)
+        elif isinstance(value, str):
+            self.find(key, value)
+        if (parameter := _QUERY_KEY.search(key)) and type(value) in (str, int):
+            self.find("", f"?{parameter[1]}={quote(str(value), safe='')}")  # As in a URL.
+
     def hide(self, text: str) -> str:
         known = self._masks.copy()  # In one step, so that it takes no lock.
         if masks := known and {form: mask for form, mask in known.items() if form in text}:
@@ -72,4 +91,5 @@ def _pattern(form: str) -> str:
 
 
 def _blank(found: re.Match[str]) -> str:
-    return f"{found[1]}***"
+    """A placeholder for a password stays, so that a message can show how to write one."""
+    return found[0] if re.fullmatch(r"://.*:\$\{\w+\}", found[0]) else f"{found[1]}***"

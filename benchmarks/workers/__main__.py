@@ -59,7 +59,7 @@ class Bench:
             jobs = (f'[jobs.J{n}]\ntype = "steps"\nsteps = [{step}]\n' for n in range(LANES))
             config.write_text(head + "max_queued = 100000\n" + "".join(jobs))
             app = stack.enter_context(load(config))
-            stack.enter_context(app.container.service())
+            stack.enter_context(app.service)
             command = *HEADRACE, "worker", "-c", config, "--concurrency", str(CONCURRENCY)
             for _ in range(workers):
                 stack.enter_context(self.process(*command))

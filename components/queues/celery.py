@@ -17,7 +17,7 @@ from ...framework.errors import require
 from ...framework.store import StoreUnavailable
 
 if TYPE_CHECKING:
-    from .celery_app import Intake, Outlet
+    from .celery_app import Publisher, Receiver
 
 _RESEND = 2.0
 """Seconds after which a message counts as lost, if its run still waits and its queue is empty."""
@@ -43,12 +43,12 @@ class CeleryQueue:
     def __init__(self, url: str, route: Callable[[int], str]) -> None:
         require("celery", "celery")
         require("redis", "celery")
-        from .celery_app import App
+        from .celery_app import CeleryApp
 
         try:
             parts = urlsplit(url)
             self._address = f"{parts.scheme}://{parts.hostname}:{parts.port or ''}".rstrip(":")
-            self._app, self._route = App(url), route
+            self._app, self._route = CeleryApp(url), route
         except (ValueError, TypeError):  # Their text may quote a part of the password.
             raise ConfigError(
                 "headrace.broker: not a broker's URL. Write it like redis://host:6379/0 or "
@@ -58,7 +58,7 @@ class CeleryQueue:
         self._offers: dict[int, str] = {}
         self._sent: dict[str, _Sent] = {}
         self._change, self._closed = Condition(), False
-        self._intake: Intake | None = None
+        self._receiver: Receiver | None = None
         self._sender = Thread(target=self._send_offers, name="offers", daemon=True)
         self._sender.start()
 
@@ -69,7 +69,7 @@ class CeleryQueue:
 
     def check(self) -> None:
         try:
-            self._app.outlet().close()
+            self._app.publisher().close()
         except Exception as error:
             raise HeadraceError(self._explain(error)) from None
 
@@ -77,12 +77,12 @@ class CeleryQueue:
         self, queues: Sequence[str], take: Callable[[int], object], has_room: Callable[[], bool]
     ) -> None:
         with logger.catch(message="Celery failed"):
-            self._intake = self._app.intake(queues, take, has_room)
-            self._intake.run()
+            self._receiver = self._app.receiver(queues, take, has_room)
+            self._receiver.run()
 
     def wake(self) -> None:
-        if self._intake:
-            self._intake.wake()
+        if self._receiver:
+            self._receiver.wake()
 
     def close(self) -> None:
         """Send what is still on offer, if that takes under a second."""
@@ -92,47 +92,47 @@ class CeleryQueue:
         self._sender.join(1)
 
     def _send_offers(self) -> None:
-        outlet, last = None, False
+        publisher, last = None, False
         while not last:
             with self._change:
                 self._change.wait_for(lambda: self._offers or self._closed, _PROBE)
                 offers, self._offers, last = self._offers, {}, self._closed
             if offers or not last:
-                outlet = self._deliver(outlet, offers)
-        if outlet:
-            outlet.close()
+                publisher = self._deliver(publisher, offers)
+        if publisher:
+            publisher.close()
 
-    def _deliver(self, outlet: Outlet | None, offers: dict[int, str]) -> Outlet | None:
+    def _deliver(self, publisher: Publisher | None, offers: dict[int, str]) -> Publisher | None:
         """Send these, or with none try the connection. Answers it if it is still good."""
         try:
-            outlet = outlet or self._app.outlet()
+            publisher = publisher or self._app.publisher()
             if not offers:
-                outlet.probe()
+                publisher.probe()
             for id, lane in offers.items():
                 with suppress(StoreUnavailable):
-                    self._send(outlet, lane, id)
+                    self._send(publisher, lane, id)
         except Exception as error:  # Each transport has errors of its own.
             if not self.trouble:
                 logger.error("{} Queued runs wait for it.", self._explain(error))
             self.trouble = self._explain(error)
-            if outlet:
-                outlet.close()
+            if publisher:
+                publisher.close()
             return None
         if self.trouble:
             logger.info("The broker is back")
             self.trouble = None
-        return outlet
+        return publisher
 
-    def _send(self, outlet: Outlet, lane: str, id: int) -> None:
+    def _send(self, publisher: Publisher, lane: str, id: int) -> None:
         now, sent = monotonic(), self._sent.get(lane)
         if sent is None or sent.id != id:
-            outlet.send(self._route(id), id)
+            publisher.send(self._route(id), id)
             self._sent[lane] = _Sent(id, now, now)
         elif now > sent.last + _RESEND:
             queue = self._route(id)
             overdue = now > sent.last + max(_RESEND_ANYWAY, sent.last - sent.first)
-            if overdue or not outlet.waiting(queue):
-                outlet.send(queue, id)
+            if overdue or not publisher.waiting(queue):
+                publisher.send(queue, id)
                 sent.last = now
 
     def _explain(self, error: Exception) -> str:

@@ -52,7 +52,7 @@ _FOR_REDIS = {
 }
 
 
-class App(Celery):
+class CeleryApp(Celery):
     """Keeps apart from any Celery application of the user's, and from its CELERY_* variables."""
 
     backend_cls = "disabled"
@@ -74,16 +74,16 @@ class App(Celery):
 
     connection_for_read = connection_for_write
 
-    def outlet(self) -> "Outlet":
-        return Outlet(self)
+    def publisher(self) -> "Publisher":
+        return Publisher(self)
 
-    def intake(
+    def receiver(
         self, queues: Sequence[str], take: Callable[[int], object], has_room: Callable[[], bool]
-    ) -> "Intake":
-        return Intake(self, queues, take, has_room)
+    ) -> "Receiver":
+        return Receiver(self, queues, take, has_room)
 
 
-class Outlet:
+class Publisher:
     """A connection for sending, for one thread. It tries nothing twice."""
 
     def __init__(self, app: Any) -> None:
@@ -120,7 +120,7 @@ class Outlet:
             self._connection.release()
 
 
-class Intake:
+class Receiver:
     """A Celery worker that consumes only while there is room, and so leaves the rest to others.
 
     A process can have one.

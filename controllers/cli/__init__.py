@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..app import App
 
 
-def main(arguments: Sequence[str], load: Callable[[Path], App]) -> int:
+def main(arguments: Sequence[str], load: Callable[[Path], App], build: Callable[..., App]) -> int:
     """Answers 0 if done or rightly skipped, 1 if the work failed, 2 for wrong usage or config."""
     root = parser()
     if "_ARGCOMPLETE" in os.environ:
@@ -28,9 +28,11 @@ def main(arguments: Sequence[str], load: Callable[[Path], App]) -> int:
         return 0
     if not chosen.command:
         root.exit(2, root.format_help())
-    from .call import Call
+    from .invocation import Invocation
 
-    return Call(chosen, load).answer(import_module(f".{chosen.command}", __name__).main)
+    return Invocation(chosen, load, build).perform(
+        import_module(f".{chosen.command}", __name__).main
+    )
 
 
 def parser() -> ArgumentParser:
@@ -110,7 +112,13 @@ def parser() -> ArgumentParser:
 def _shared(parser: ArgumentParser) -> None:
     """These may stand before or after the command."""
     group = parser.add_argument_group("for every command", argument_default=SUPPRESS)
-    group.add_argument("-c", "--config", type=Path, metavar="FILE", help="default: headrace.toml")
+    group.add_argument(
+        "-c",
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="a config (default: headrace.toml), or a .py file with an `app`",
+    )
     group.add_argument("--log", choices=["text", "json"], help="the form of the log on stderr")
     for flags, level, effect in (
         (("-q", "--quiet"), "WARNING", "log only warnings and errors"),

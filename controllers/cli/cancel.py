@@ -1,9 +1,9 @@
 """headrace cancel"""
 
-from .call import Call
+from .invocation import Invocation
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     run = call.app.operations.cancel(call.arguments.id)
     call.say(f"Run {run.id} of {run.job} " + ("is cancelled." if run.ended else "is told to stop."))
     return 0

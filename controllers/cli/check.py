@@ -1,16 +1,14 @@
 """headrace check"""
 
-from ..serving.checks import Checks
-from .call import Call
+from .invocation import Invocation
 
 
-def main(call: Call) -> int:
-    checks: Checks = call.app.container.checks()
+def main(call: Invocation) -> int:
     status = 0
-    for finding in checks.everything():
-        verdict = "FAILED" if finding.errors else "warning" if finding.warnings else "ok"
-        call.say(f"{verdict:<8} {finding.subject}")
-        for line in "\n".join(finding.errors + finding.warnings).splitlines():
+    for result in call.app.checks.everything():
+        verdict = "FAILED" if result.errors else "warning" if result.warnings else "ok"
+        call.say(f"{verdict:<8} {result.subject}")
+        for line in "\n".join(result.errors + result.warnings).splitlines():
             call.say(f"{'':<8} {line}")
-        status = max(status, 2 if finding.misconfigured else int(bool(finding.errors)))
+        status = max(status, 2 if result.misconfigured else int(bool(result.errors)))
     return status

@@ -8,7 +8,7 @@ from typing import Any
 from ...framework import ConfigError
 from ...framework.errors import choices
 from ...framework.wiring import reference
-from .call import Call
+from .invocation import Invocation
 
 _SECTIONS = {
     "[headrace]": "General",
@@ -20,11 +20,12 @@ _INTRODUCTION = """\
 # Configuration reference
 
 `headrace components --markdown` prints this page from the code. [Concepts](concepts.md) explains
-the file as a whole. Besides the sections below there is `[databases]`, with a URL for each name.
+the file as a whole. Besides the sections below there is `[databases]`, with a URL for each name,
+and [`[services]`](components.md#services).
 """
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     definitions, wanted = reference.schema()["$defs"], call.arguments.name
     every = list(reference.components())
     chosen = [one for one in every if wanted in (None, one.name, *one.name.split("."))]

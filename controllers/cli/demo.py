@@ -3,11 +3,11 @@
 from ...framework import RunOptions, Status
 from .. import demo
 from ..demo.delivery import serving
-from .call import Call
+from .invocation import Invocation
 from .summary import summary
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     given = call.arguments
     given.config = given.folder / demo.CONFIG
     if demo.create(given.folder):

@@ -2,11 +2,11 @@
 
 from ...framework.store import Search
 from ..wording import outcome, took
-from .call import Call
+from .invocation import Invocation
 from .text import moment, table
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     given, app = call.arguments, call.app
     runs = app.store.history.search(Search(limit=given.limit, before=given.before, job=given.job))
     if given.job and not runs:
@@ -14,7 +14,7 @@ def main(call: Call) -> int:
     if given.json:
         call.say_json(runs)
         return 0
-    zone = app.container.clock().zone
+    zone = app.clock.zone
     rows = [
         [
             str(run.id),

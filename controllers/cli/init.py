@@ -1,7 +1,10 @@
 """headrace init"""
 
+from pathlib import Path
+from shlex import quote
+
 from ...framework import ConfigError
-from .call import Call
+from .invocation import Invocation
 
 STARTER = """\
 # Relative paths start from this file's folder. ${NAME} reads an environment variable.
@@ -36,16 +39,37 @@ database = "source"
 # steps = [{ type = "sync:fetch_invoices" }]
 """
 
+PYTHON_STARTER = """\
+# Commands start in this file's folder. ${NAME} in `build` reads an environment variable.
 
-def main(call: Call) -> int:
+from headrace.components.readers.sql import SqlReader
+from headrace.components.writers.sql import SqlWriter
+from headrace.containers import build
+from headrace.controllers.importing import ImportController
+from headrace.framework import Job
+
+
+def importing(source, erp):  # A parameter named like a database gets that database.
+    return ImportController(reader=SqlReader(source), writer=SqlWriter(erp, schema="Source"))
+
+
+app = build(
+    databases={"source": "sqlite:///source.db", "erp": "sqlite:///erp.db"},
+    jobs={"Import": Job(importing)},  # With every="1h", `headrace serve` keeps its timer.
+)
+"""
+
+
+def main(call: Invocation) -> int:
     path = call.arguments.config
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(STARTER)
+            file.write(PYTHON_STARTER if path.suffix == ".py" else STARTER)
     except FileExistsError:
         raise ConfigError(f"{path} exists already. Edit it, or name another with -c.") from None
     except OSError as error:
         raise ConfigError(f"{path} cannot be written: {error.strerror}.") from None
     call.say(f"Wrote {path}. Put your databases in it, and then try:")
-    call.say("  headrace check\n  headrace run Import --dry-run")
+    named = "" if path == Path("headrace.toml") else f" -c {quote(str(path))}"
+    call.say(f"  headrace check{named}\n  headrace run Import --dry-run{named}")
     return 0

@@ -1,10 +1,10 @@
 """headrace rejects"""
 
-from .call import Call
+from .invocation import Invocation
 from .summary import describe
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     samples = call.app.operations.rejects(job := call.arguments.job)
     if call.arguments.json:
         call.say_json(samples)

@@ -1,10 +1,10 @@
 """headrace resume"""
 
 from ..serving.overview import HOLDS
-from .call import Call
+from .invocation import Invocation
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     call.app.operations.resume(job := call.arguments.job)
     call.say(f"{job or 'The scheduler'} is resumed.")
     for status in call.app.overview.jobs(*[job] if job else [], monitored=False):

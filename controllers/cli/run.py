@@ -4,11 +4,11 @@ from loguru import logger
 
 from ...framework import Run, RunOptions, Status
 from ..app import user
-from .call import Call
+from .invocation import Invocation
 from .summary import summary
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     given = call.arguments
     options = RunOptions(
         dry_run=given.dry_run, force=given.force, full=given.full, allow_deletes=given.allow_deletes
@@ -21,7 +21,7 @@ def main(call: Call) -> int:
     return report(call, run)
 
 
-def report(call: Call, run: Run) -> int:
+def report(call: Invocation, run: Run) -> int:
     """Print a run, and answer the exit status that goes with it."""
     if getattr(call.arguments, "json", False):
         call.say_json(run)

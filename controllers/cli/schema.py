@@ -1,9 +1,9 @@
 """headrace schema"""
 
 from ...framework.wiring import reference
-from .call import Call
+from .invocation import Invocation
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     call.say_json(reference.schema())
     return 0

@@ -3,18 +3,18 @@
 from ..app import App
 from ..serving.overview import HOLDS, Activity, JobStatus
 from ..wording import outcome
-from .call import Call
+from .invocation import Invocation
 from .text import moment, table
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     overview = call.app.overview
     jobs, activity = overview.jobs(), overview.activity()
     if call.arguments.json:
         call.say_json(activity.model_dump(mode="json") | {"jobs": jobs})
         return _verdict(call, jobs)
 
-    zone = call.app.container.clock().zone
+    zone = call.app.clock.zone
     running = {run.job: f"#{run.id}, {run.percent_complete}%" for run in activity.running}
     rows = [
         [
@@ -55,7 +55,7 @@ def _notes(job: JobStatus) -> list[str]:
 
 def _workers(app: App, activity: Activity) -> list[str]:
     """The workers, and the queues that have none."""
-    if not app.container.config().headrace.broker:
+    if not app.config.headrace.broker:
         return []
     workers = {p.name: p.details for p in activity.processes if p.role == "worker"}
     rows = [
@@ -70,9 +70,9 @@ def _workers(app: App, activity: Activity) -> list[str]:
     served = {queue for worker in workers.values() for queue in worker["queues"]}
     return [table(["Worker", "Queues", "Busy", "With"], rows)] * bool(rows) + [
         f"The queue {queue} has no worker. Its runs wait for `headrace worker --queue {queue}`."
-        for queue in sorted(set(app.container.routes().queues.values()) - served)
+        for queue in sorted(set(app.routes.queues.values()) - served)
     ]
 
 
-def _verdict(call: Call, jobs: list[JobStatus]) -> int:
+def _verdict(call: Invocation, jobs: list[JobStatus]) -> int:
     return int(call.arguments.check and any(job.in_trouble for job in jobs))

@@ -1,10 +1,10 @@
 """headrace undo"""
 
 from ..data_quality import undoing
-from .call import Call
+from .invocation import Invocation
 from .run import report
 
 
-def main(call: Call) -> int:
+def main(call: Invocation) -> int:
     past = call.app.operations.get(call.arguments.id)
     return report(call, call.execute(past.job, undoing(past)))

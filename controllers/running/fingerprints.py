@@ -1,31 +1,38 @@
 """Tells whether two machines would do the same work for a job, without sharing their configs."""
 
 import json
-import tomllib
+import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from socket import gethostname
 from typing import Any
 from zlib import crc32
 
+from sqlalchemy import Engine
+
 from ...framework import HeadraceError, Run
 from ...framework.secrets import Secrets
-from ...framework.wiring.blueprints import Blueprint, Named
+from ...framework.wiring.blueprints import Blueprint, DatabaseRef, name_of
 from ...framework.wiring.config import Config
 
 _ASPECTS = "the job's settings", "the URLs of its databases", "the time zone"
+_VALUES = str, int, float, date, time, timedelta, Path
+_PASSWORD_VARIABLE = re.compile(r"(?<=:)\$\{\w+\}(?=@)")
 _TIMER = "enabled", "every", "cron", "window", "deadline"
 """These decide when a job runs, which is no concern of a worker's."""
 
 
-def fingerprints(path: Path, config: Config, jobs: Mapping[str, Blueprint]) -> dict[str, str]:
+def fingerprints(
+    written: Mapping[str, Any], config: Config, jobs: Mapping[str, Blueprint]
+) -> dict[str, str]:
     """Of each job as it is written, so that the value of a ${NAME} may differ between machines."""
-    written, found = tomllib.loads(path.read_text(encoding="utf-8-sig")), {}
-    for job, blueprint in jobs.items():
-        settings = {key: value for key, value in written["jobs"][job].items() if key not in _TIMER}
+    found = {}
+    as_written = dict(zip(config.databases, written.get("databases", {}).values(), strict=True))
+    for (job, blueprint), table in zip(jobs.items(), written.get("jobs", {}).values(), strict=True):
+        settings = {key: value for key, value in table.items() if key not in _TIMER}
         given = (argument for part in blueprint.walk() for argument in part.arguments.values())
-        urls = {a.database: written["databases"][a.database] for a in given if isinstance(a, Named)}
+        urls = {a.name: as_written[a.name] for a in given if isinstance(a, DatabaseRef)}
         zone = config.jobs[job].timezone or config.headrace.timezone
         # Winter and summer, since one zone has many names.
         offsets = [datetime(2025, month, 15).astimezone(zone).utcoffset() for month in (1, 7)]
@@ -55,5 +62,9 @@ def _public(key: str, value: Any) -> Any:
         return {name: _public(name, item) for name, item in value.items()}
     if isinstance(value, list):
         return [_public(key, item) for item in value]
+    if isinstance(value, Engine):
+        value = value.url
+    elif not isinstance(value, _VALUES):
+        return name_of(value)  # An object from Python, whose text may hold its address.
     (secrets := Secrets()).find(key, text := str(value))
-    return secrets.hide(text)
+    return _PASSWORD_VARIABLE.sub("***", secrets.hide(text))

@@ -1,17 +1,20 @@
-"""The configured jobs, by name."""
+"""The app's jobs, by name."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from copy import copy
 from datetime import tzinfo
+from pathlib import Path
 from typing import Any
 
-from ...framework import Clock, ConfigError, Controller, RunContext, RunOptions
-from ...framework.capabilities import can_dry_run, can_undo, can_verify, lane_of
+from ...framework import Clock, ConfigError, Controller, Retry, RunContext, RunOptions
+from ...framework.capabilities import can_dry_run, can_undo, can_verify, is_component, lane_of
 from ...framework.errors import choices
 from ...framework.schedules import Schedule
 from ...framework.secrets import Secrets
-from ...framework.wiring.blueprints import Blueprint
+from ...framework.wiring.blueprints import Blueprint, name_of
 from ...framework.wiring.config import JobSettings
+from ...framework.wiring.describing import describe
 
 
 class Jobs:
@@ -20,17 +23,17 @@ class Jobs:
     def __init__(
         self,
         settings: Mapping[str, JobSettings],
-        blueprints: Mapping[str, Blueprint],
-        controllers: Callable[[str], Controller],
-        components: Callable[[str], Any],
+        planned: Mapping[str, Blueprint],
+        build: Callable[[str], Controller],
+        fingerprints: Mapping[str, str],
         clock: Clock,
         secrets: Secrets,
-        fingerprints: Mapping[str, str] | None = None,
+        services: Mapping[Any, object],
     ) -> None:
-        self._fingerprints = fingerprints or {}
-        self._settings, self._blueprints = settings, blueprints
-        self._controllers, self._components, self._clock = controllers, components, clock
-        self._secrets = secrets
+        self._settings, self._build, self._fingerprints = settings, build, fingerprints
+        self._clock, self._secrets, self._services = clock, secrets, services
+        self._by_hand = {job for job in planned if any(b.makes for b in planned[job].walk())}
+        self._blueprints = {job: planned[job] for job in planned.keys() - self._by_hand}
         self._lanes: dict[str, str] = {}
         self._schedules: dict[str, Schedule] = {}
 
@@ -47,13 +50,17 @@ class Jobs:
         return self._settings[job]
 
     def blueprint(self, job: str) -> Blueprint:
-        self.settings(job)
+        """Return the job's wiring. That of a job made in Python is known once it has been built."""
+        if job not in self._blueprints:
+            self.controller(job)
         return self._blueprints[job]
 
     def controller(self, job: str, options: RunOptions | None = None) -> Controller:
         """Build the job afresh. Raises `ConfigError` if it cannot honour the options."""
         self.settings(job)
-        controller, options = self._controllers(job), options or RunOptions()
+        controller, options = self._build(job), options or RunOptions()
+        if job in self._by_hand:
+            self._inspect(job, controller)
         if options.verify and not can_verify(controller):
             raise ConfigError(f"{job} cannot be verified: it has no source and target to compare.")
         if options.undo and not can_undo(controller):
@@ -63,28 +70,28 @@ class Jobs:
         return controller
 
     def context(self, job: str, **details: Any) -> RunContext:
-        """Return a `RunContext` with the job's clock and the app's secrets."""
-        return RunContext(job, clock=self.clock(job), secrets=self._secrets, **details)
-
-    def components(self, job: str, having: str) -> dict[str, Any]:
-        """The job's components that have this method, by where they stand in the config."""
-        found = (b for b in self.blueprint(job).walk() if hasattr(b.factory, having))
-        return {blueprint.where: self._components(blueprint.where) for blueprint in found}
+        """Return a `RunContext` with the job's clock, and the app's secrets and services."""
+        shared: dict[str, Any] = {"secrets": self._secrets, "services": self._services}
+        return RunContext(job, clock=self.clock(job), **shared, **details)
 
     def lane(self, job: str) -> str:
-        """The job's setting, or else its controller's choice, or else its own name."""
+        """Return the job's setting, or else what it writes to, or else its own name."""
         if job not in self._lanes:
-            chosen = lane_of(self.controller(job))
+            declared = lane_of(self.controller(job))
+            self._refuse_shared_retry(job)
             # An address may hold what is masked everywhere else.
-            self._lanes[job] = self._secrets.hide(self.settings(job).lane or chosen or "") or job
+            self._lanes[job] = self._secrets.hide(self.settings(job).lane or declared or "") or job
         return self._lanes[job]
+
+    def retries(self, job: str) -> list[Blueprint]:
+        return [part for part in self.blueprint(job).walk() if part.role is Retry]
 
     def fingerprint(self, job: str) -> str | None:
         """None without a broker, where one config serves every run."""
         return self._fingerprints.get(job)
 
     def clock(self, job: str) -> Clock:
-        """The clock, in the job's time zone."""
+        """Return the clock, in the job's time zone."""
         if not (zone := job in self and self.settings(job).timezone):
             return self._clock
         clock = copy(self._clock)
@@ -101,6 +108,29 @@ class Jobs:
             zone = settings.timezone or self._clock.zone or _local_zone()
             self._schedules[job] = Schedule(zone, settings.every, settings.cron, settings.window)
         return self._schedules[job]
+
+    def _inspect(self, job: str, controller: object) -> None:
+        """Each time, since its function may read a secret anew."""
+        if not is_component(controller):
+            given = "None" if controller is None else f"a {name_of(type(controller))}"
+            raise ConfigError(f"jobs.{job}: its function must return a controller, not {given}.")
+        self._blueprints[job] = describe(controller, f"jobs.{job}", self._secrets)
+
+    def _refuse_shared_retry(self, job: str) -> None:
+        """One job's success would pass for the other's, which would then never deliver."""
+
+        def files(job: str) -> set[Path]:
+            paths = (retry.arguments.get("path") for retry in self.retries(job))
+            return {path.resolve() for path in paths if isinstance(path, Path)}
+
+        for other in self._settings.keys() - {job} if (own := files(job)) else ():
+            shared = set[Path]()
+            with suppress(ConfigError):  # The other job's own runs say why it cannot be built.
+                shared = own & files(other)
+            if shared:
+                raise ConfigError(
+                    f"{job} and {other} share the Retry file {shared.pop()}. Give each its own."
+                )
 
 
 def _local_zone() -> tzinfo:

@@ -7,6 +7,7 @@ from functools import partial
 from loguru import logger
 
 from ...framework import Reason, Run, Status
+from ...framework.capabilities import find_all
 from ...framework.notifications import Event, Notifier, Occasion, occasions_of
 from ...framework.retry import Retry, RetryState
 from ...framework.secrets import Secrets
@@ -50,7 +51,6 @@ class Monitor:
     ) -> None:
         self._jobs, self._store, self._secrets = jobs, store, secrets
         self._notifiers = notifiers
-        self._places: dict[str, list[str]] = {}
         self._probers = {job: Prober("Retry", partial(self._retry, job)) for job in jobs}
 
     def finished(self, run: Run, by_shutdown: bool = False) -> None:
@@ -76,7 +76,7 @@ class Monitor:
 
     def report(self, job: str, job_state: JobState) -> Report:
         """It waits only briefly for Retry, whose file may be on a share that hangs."""
-        if not self._retry_places(job):
+        if not self._jobs.retries(job):
             return Report(late=self._is_late(job, job_state, None))
         try:
             state = self._probers[job].start().answer()
@@ -85,7 +85,7 @@ class Monitor:
         return Report(self._is_late(job, job_state, state), state)
 
     def failures(self, job: str, job_state: JobState) -> int:
-        return job_state.failures_since_work if self._retry_places(job) else job_state.failures
+        return job_state.failures_since_work if self._jobs.retries(job) else job_state.failures
 
     def _was_last_attempt(self, run: Run) -> bool:
         return run.attempt >= self._jobs.settings(run.job).attempts
@@ -108,7 +108,7 @@ class Monitor:
         key = f"outage {index}"
         told = self._store.jobs.recall(run.job, key) or {}
         # Under a Retry, a run without data or with nothing to do proves nothing.
-        proven = not run.reason or not self._retry_places(run.job)
+        proven = not run.reason or not self._jobs.retries(run.job)
         flapping = told.get("count", 0) >= OUTAGES_A_DAY and told["day"] == self._day_of(run)
         if told.get("failing") and proven and not flapping:
             over = told | {"failing": False}
@@ -147,16 +147,8 @@ class Monitor:
         return not schedule or schedule.ticks_on(now.date(), job_state.next_at)
 
     def _retry(self, job: str) -> RetryState | None:
-        if not (places := self._retry_places(job)):
-            return None
-        retry: Retry = self._jobs.components(job, having="state")[places[0]]
-        return retry.state(self._jobs.clock(job).now().date())
-
-    def _retry_places(self, job: str) -> list[str]:
-        if job not in self._places:
-            parts = self._jobs.blueprint(job).walk()
-            self._places[job] = [part.where for part in parts if part.role is Retry]
-        return self._places[job]
+        retries = find_all(self._jobs.controller(job), Retry)
+        return retries[0].state(self._jobs.clock(job).now().date()) if retries else None
 
     def _day_of(self, run: Run) -> str:
         zone = self._jobs.clock(run.job).now().tzinfo

@@ -1,19 +1,22 @@
 """Tries what a config describes, without doing any of its work."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import signature
-from typing import Any
+from typing import TypeVar
 
-from ...framework import Clock, ConfigError, Database, RunContext, RunOptions
+from ...framework import ConfigError, Database, Notifier, RunContext, RunOptions
+from ...framework.capabilities import Checkable, find_all
 from ...framework.queues import Broker
-from ...framework.secrets import Secrets
 from ...framework.store import JobStore
 from ..running.jobs import Jobs
 
+T = TypeVar("T")
+
 
 @dataclass
-class Finding:
+class CheckResult:
     subject: str
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -22,10 +25,7 @@ class Finding:
 
 
 class Checks:
-    """A component takes part by having `check()`, or `check(run)`.
-
-    That raises `HeadraceError`, or answers None or its warnings.
-    """
+    """Builds each thing only to check it, so that one that cannot be built is a result too."""
 
     def __init__(
         self,
@@ -33,60 +33,57 @@ class Checks:
         store: Callable[[], JobStore],
         databases: Callable[[str], Database],
         names: Iterable[str],
-        notifiers: Callable[[], object],
-        clock: Clock,
-        secrets: Secrets,
-        broker: Callable[[], Broker] | None = None,
+        notifiers: Callable[[], Sequence[Notifier]],
+        broker: Callable[[], Broker] | None,
     ) -> None:
-        self._broker = broker
-        self._jobs, self._store, self._notifiers = jobs, store, notifiers
-        self._databases, self._clock, self._secrets = databases, clock, secrets
+        self._jobs, self._store, self._databases = jobs, store, databases
+        self._notifiers, self._broker = notifiers, broker
         self.databases = list(names)
 
-    def everything(self) -> Iterator[Finding]:
+    def everything(self) -> Iterator[CheckResult]:
         yield self.store()
         if broker := self._broker:
-            self._try(finding := Finding("broker"), lambda: broker().check())
-            yield finding
+            self._try(result := CheckResult("broker"), lambda: broker().check())
+            yield result
         yield from map(self.database, self.databases)
         yield from map(self.job, self._jobs)
-        notifiers = Finding("notifiers")
-        if built := self._try(notifiers, self._notifiers):
-            for notifier in built:
-                if hasattr(notifier, "check"):
-                    self._ask(notifiers, notifier)
-        if built or notifiers.errors:
-            yield notifiers
+        notifiers = self._try(result := CheckResult("notifiers"), self._notifiers)
+        for notifier in notifiers or ():
+            self._check_all_in(notifier, result)
+        if notifiers or result.errors:
+            yield result
 
-    def store(self) -> Finding:
-        self._try(finding := Finding("job store"), lambda: self._store().check())
-        return finding
+    def store(self) -> CheckResult:
+        self._try(result := CheckResult("job store"), lambda: self._store().check())
+        return result
 
-    def database(self, name: str) -> Finding:
-        self._try(finding := Finding(f"database {name}"), lambda: self._databases(name).check())
-        return finding
+    def database(self, name: str) -> CheckResult:
+        self._try(result := CheckResult(f"database {name}"), lambda: self._databases(name).check())
+        return result
 
-    def job(self, name: str) -> Finding:
-        finding, now = Finding(f"job {name}"), self._clock.now()
-        self._try(finding, lambda: (timer := self._jobs.schedule(name)) and timer.first(now))
-        if self._try(finding, lambda: self._jobs.lane(name)):
-            for component in self._jobs.components(name, having="check").values():
-                self._ask(finding, component, name)
-        return finding
+    def job(self, name: str) -> CheckResult:
+        result, now = CheckResult(f"job {name}"), self._jobs.clock(name).now()
+        self._try(result, lambda: (timer := self._jobs.schedule(name)) and timer.first(now))
+        if self._try(result, lambda: self._jobs.lane(name)):
+            self._check_all_in(self._jobs.controller(name), result, name)
+        return result
 
-    def _ask(self, finding: Finding, component: Any, job: str = "") -> None:
-        options, clock = RunOptions(dry_run=True), self._jobs.clock(job)
-        run = RunContext(job, options=options, clock=clock, secrets=self._secrets)
-        arguments = [run] if signature(component.check).parameters else []
-        with run.resources:
-            warnings = self._try(finding, lambda: list(component.check(*arguments) or ()))
-        finding.warnings += map(self._secrets.hide, warnings or ())
+    def _check_all_in(self, whole: object, result: CheckResult, job: str = "") -> None:
+        for component in find_all(whole, Checkable):
+            run = self._jobs.context(job, options=RunOptions(dry_run=True))
+            with run.resources:
+                result.warnings += self._try(result, partial(_warnings, component, run)) or ()
 
-    def _try(self, finding: Finding, action: Callable[[], Any]) -> Any:
+    def _try(self, result: CheckResult, action: Callable[[], T]) -> T | None:
         try:
             return action()
         except Exception as error:
-            if (text := RunContext(secrets=self._secrets).explain(error)) not in finding.errors:
-                finding.errors.append(text)
-            finding.misconfigured |= isinstance(error, ConfigError)
+            if (text := self._jobs.context("").explain(error)) not in result.errors:
+                result.errors.append(text)
+            result.misconfigured |= isinstance(error, ConfigError)
             return None
+
+
+def _warnings(component: Checkable, run: RunContext) -> list[str]:
+    found = component.check(run) if signature(component.check).parameters else component.check()
+    return [run.secrets.hide(warning) for warning in found or ()]

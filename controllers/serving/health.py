@@ -8,7 +8,7 @@ from ...framework.runs import Moment, Record
 from ...framework.secrets import Secrets
 from ...framework.store import StoreUnavailable
 from ..running.probes import Prober
-from .checks import Checks, Finding
+from .checks import CheckResult, Checks
 from .overview import Activity, Overview
 from .service import Service
 
@@ -67,7 +67,7 @@ class Health:
         started = {name: prober.start() for name, prober in self._databases.items()}
         return {name: self._answer(prober) for name, prober in started.items()}
 
-    def _check(self, check: Callable[..., Finding], *arguments: str) -> Probe:
+    def _check(self, check: Callable[..., CheckResult], *arguments: str) -> Probe:
         return self._probe(" ".join(check(*arguments).errors) or None)
 
     def _answer(self, prober: Prober[Probe]) -> Probe:

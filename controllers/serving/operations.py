@@ -15,6 +15,7 @@ from ...framework import (
     Sample,
     Status,
 )
+from ...framework.capabilities import KeepsRejects, find_all
 from ...framework.errors import choices
 from ...framework.queues import RunQueue
 from ...framework.samples import masked_sample
@@ -126,7 +127,7 @@ class Operations:
 
     def rejects(self, job: str) -> list[Sample]:
         """The rows that a job set aside: the table in `action`, and the row in `after`."""
-        if not (keepers := self._jobs.components(job, having="rejects").values()):
+        if not (keepers := find_all(self._jobs.controller(job), KeepsRejects)):
             raise ConfigError(f"{job} keeps no rejected rows: only a SQL writer does.")
         run = self._jobs.context(job)
         with run.resources:

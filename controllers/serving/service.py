@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from time import monotonic
 from traceback import format_exc
 from typing import Self
@@ -20,7 +20,7 @@ from .scheduler import Scheduler
 
 
 class Service:
-    """Each duty has a thread, so that a slow one holds up no other. It can be started once."""
+    """Each duty has a thread, so that a slow one holds up no other."""
 
     def __init__(
         self,
@@ -28,17 +28,17 @@ class Service:
         queue: RunQueue,
         runner: Runner,
         operations: Operations,
+        monitor: Monitor,
         store: JobStore,
         clock: Clock,
         secrets: Secrets,
-        monitor: Monitor,
         keep_history: timedelta,
     ) -> None:
         self._scheduler, self._queue, self._runner = scheduler, queue, runner
         self._operations, self._store, self._clock = operations, store, clock
         self._secrets, self._monitor, self._keep_history = secrets, monitor, keep_history
         self.process = Process(name=runner.owner, role="serve", started_at=clock.now())
-        self._began, self._stopping = monotonic(), Event()
+        self._began, self._stopping, self._switching = monotonic(), Event(), Lock()
         self._threads: list[Thread] = []
         self._passed: dict[str, float] = {}
         self._errors: dict[str, str] = {}
@@ -51,8 +51,17 @@ class Service:
 
     def start(self) -> Self:
         """Raises if the store cannot be used. Later outages are waited out."""
-        if self._threads:
-            raise RuntimeError("A service starts once. Make a new one.")
+        with self._switching:
+            if not self.running:
+                self._start()
+        return self
+
+    @property
+    def running(self) -> bool:
+        return bool(self._threads) and not self._stopping.is_set()
+
+    def _start(self) -> None:
+        self._runner.open()
         self._announce()
         self._scheduler.arm()
         schedules = self._scheduler.schedules
@@ -66,14 +75,17 @@ class Service:
             "pruning": self._prune,
         }
         self._passed = dict.fromkeys(duties, monotonic())
-        for name, duty in duties.items():
-            self._threads.append(Thread(target=self._repeat, args=[name, duty], daemon=True))
-            self._threads[-1].start()
-        return self
+        self._stopping = Event()
+        self._threads = [
+            Thread(target=self._repeat, args=[*duty, self._stopping], daemon=True)
+            for duty in duties.items()
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def stop(self) -> None:
         """Cancel the running work, and wait a bounded time to record it. Waiting runs stay."""
-        if self._stopping.is_set() or not self._threads:
+        if not self.running:
             return
         self._stopping.set()
         self._operations.queue = None
@@ -90,17 +102,17 @@ class Service:
 
     def trouble(self) -> str | None:
         """What keeps ticks or queued runs from being served, if anything."""
-        if self._stopping.is_set() or not self._threads:
+        if not self.running:
             return "The service is not running."
         for name in "scheduler", "queue", "roster":
             if monotonic() - self._passed[name] > LEASE or name in self._errors:
                 return self._errors.get(name, f"The {name} has stalled.")
         return self._queue.trouble
 
-    def _repeat(self, name: str, duty: Callable[[], float]) -> None:
+    def _repeat(self, name: str, duty: Callable[[], float], stopping: Event) -> None:
         """A duty answers the seconds until its next turn. An error is logged once, and retried."""
         pause = 0.0
-        while not self._stopping.wait(pause):
+        while not stopping.wait(pause):
             try:
                 pause = duty()
             except Exception as error:

@@ -3,16 +3,17 @@
 from datetime import timedelta
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import AwareDatetime, ConfigDict, Field
 
 from ...framework import Run, RunOptions, Status
 from ...framework.runs import LogLine, Record
 from ...framework.store import Search
 from ..app import App
-from ..serving.health import Health, SystemStatus
+from ..serving.health import SystemStatus
 from ..serving.operations import MAX_REQUESTER
 from ..serving.overview import JobStatus
+from .dashboard.sessions import prefix
 from .errors import problems
 
 MAX_PAGE = 500
@@ -62,11 +63,11 @@ def runs(app: App) -> APIRouter:
     operations, history = app.operations, app.store.history
 
     @router.post("", status_code=201, responses=problems(400, 413, 429))
-    def start_run(request: RunRequest, response: Response) -> Run:
+    def start_run(request: RunRequest, asked: Request, response: Response) -> Run:
         """Queue a run. Switches, pauses and windows do not hold it. Retry does, unless forced."""
         options = RunOptions(**request.model_dump(exclude=_NO_OPTIONS, by_alias=False))
         run = operations.submit(request.import_source, request.requested_by, options)
-        response.headers["Location"] = f"{router.prefix}/{run.id}"
+        response.headers["Location"] = f"{prefix(asked)}{router.prefix}/{run.id}"
         return run
 
     @router.get("")
@@ -107,10 +108,10 @@ def runs(app: App) -> APIRouter:
     return router
 
 
-def standing(app: App) -> APIRouter:
+def service(app: App) -> APIRouter:
     router = APIRouter(tags=["service"])
     operations, overview = app.operations, app.overview
-    health: Health = app.container.health()
+    health = app.health
 
     @router.get("/api/schedules", responses=_ALWAYS)
     def list_schedules() -> Schedules:

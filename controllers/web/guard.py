@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .dashboard.sessions import Sessions, is_page
+from .dashboard.sessions import BrowserSessions, is_page, own_path
 from .errors import problem
 
 MAX_BODY = 16 * 1024
@@ -24,6 +24,12 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost" or bool((ip := _address(host)) and ip.is_loopback)
 
 
+def is_remote(scope: Scope) -> bool:
+    """Whether a request comes from another machine."""
+    host = (scope.get("client") or [""])[0]
+    return bool(_address(host)) and not is_loopback(host)
+
+
 class Guard:
     """Refuses a foreign Host or Origin, a wrong token, and a large body.
 
@@ -33,7 +39,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, host: str, names: Iterable[str], token: str | None) -> None:
         self._app, self._token, self._local = app, token, is_loopback(host)
-        self._sessions = Sessions(token)
+        self._sessions = BrowserSessions(token)
         self._configured = {name.lower() for name in names}
         own = () if self._local else (host, socket.gethostname())
         self._names = self._configured | {name.lower() for name in own}
@@ -80,7 +86,7 @@ class Guard:
         return None if own else problem(403, "This Origin is foreign: another site's page asks.")
 
     def _unknown(self, request: Request) -> Response | None:
-        if self._token is None or request.scope["path"] in PUBLIC:
+        if self._token is None or own_path(request) in PUBLIC:
             return None
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and compare_digest(

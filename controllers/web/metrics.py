@@ -12,7 +12,6 @@ from prometheus_client.registry import Collector
 
 from ...framework.store import StoreUnavailable
 from ..app import App
-from ..serving.health import Health
 from ..serving.overview import JobStatus
 from .errors import problems
 
@@ -32,7 +31,7 @@ def router(app: App) -> APIRouter:
 class _Gauges(Collector):
     def __init__(self, app: App) -> None:
         self._overview = app.overview
-        self._health: Health = app.container.health()
+        self._health = app.health
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         status = self._health.status()

@@ -16,7 +16,7 @@ from .guard import is_loopback
 @contextmanager
 def listening(app: App, host: str, port: int) -> Iterator[str]:
     """Start the service and its API, and give its URL. Port 0 takes any that is free."""
-    if not is_loopback(host) and not app.container.config().headrace.token:
+    if not is_loopback(host) and not app.config.headrace.token:
         raise ConfigError(
             f"Serving on {host} would let anyone who reaches it run jobs. Set "
             'token = "${HEADRACE_TOKEN}" under [headrace], or leave out --host.'
@@ -36,7 +36,7 @@ def listening(app: App, host: str, port: int) -> Iterator[str]:
         port = listener.getsockname()[1]
         thread = Thread(target=server.run, args=[[listener]], name="http", daemon=True)
         try:
-            with app.container.service():
+            with app.service:
                 thread.start()
                 yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         finally:

@@ -10,7 +10,7 @@ from sqlalchemy import Engine
 from ..errors import ConfigError
 from .blueprints import FunctionChannel
 from .mistakes import validate
-from .needs import Need, needs_of
+from .needs import Need, Parameter, parameters_of, settings_model, values_of
 
 T = TypeVar("T", bound=type)
 
@@ -25,8 +25,10 @@ def checked(cls: T) -> T:
 
     @wraps(construct)
     def init(self: Any, /, *positional: Any, **named: Any) -> None:
-        given = needs_of(cls).signature.bind_partial(*positional).arguments
-        arguments = _validated(cls, dict(**given, **named))
+        names = list(parameters_of(cls, False))
+        if len(positional) > len(names):
+            raise TypeError(f"{cls.__name__}() takes at most {len(names)} arguments")
+        arguments = _validated(cls, dict(**dict(zip(names, positional, strict=False)), **named))
         construct(self, **arguments)
         vars(self)["__arguments__"] = arguments
 
@@ -35,20 +37,22 @@ def checked(cls: T) -> T:
 
 
 def _validated(cls: type, given: dict[str, Any]) -> dict[str, Any]:
-    needs, settings, collaborators = needs_of(cls), {}, {}
+    parameters, settings, collaborators = parameters_of(cls, False), {}, {}
     for name, value in given.items():
-        need, annotation = needs.parameters.get(name, (Need.SETTING, Any))
-        if need is Need.SETTING:
-            as_text = annotation is str and isinstance(value, PathLike)
-            settings[name] = fspath(value) if as_text else value
+        parameter = parameters.get(name)
+        if parameter and parameter.need is not Need.SETTING:
+            collaborators[name] = _collaborator(parameter, value, f"{cls.__name__}.{name}")
+        elif parameter and parameter.annotation is str and isinstance(value, PathLike):
+            settings[name] = fspath(value)
         else:
-            collaborators[name] = _collaborator(need, annotation, value, f"{cls.__name__}.{name}")
-    present = {name: None for name in collaborators if needs.has_key(name)}
-    values = needs.values(validate(needs.model, settings | present, cls.__name__))
+            settings[name] = value
+    present = {name: None for name in collaborators if parameters[name].need is not Need.SERVICE}
+    values = values_of(validate(settings_model(cls), settings | present, cls.__name__))
     return {name: values[name] for name in settings} | collaborators
 
 
-def _collaborator(need: Need, annotation: Any, value: Any, where: str) -> Any:
+def _collaborator(parameter: Parameter, value: Any, where: str) -> Any:
+    need, annotation = parameter.need, parameter.annotation
     match need, value:
         case (Need.SERVICE, _) | (_, None):
             return value

@@ -1,21 +1,19 @@
 """The shape of headrace.toml, and how the file is read."""
 
-import os
 import re
 import tomllib
+from collections.abc import Mapping
 from datetime import time, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Self
-from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, WithJsonSchema, model_validator
+from sqlalchemy import Engine
 
 from ..errors import ConfigError
 from ..schedules import Cron, Windows
-from ..secrets import Secrets
 from ..settings import Duration, Settings
-from .mistakes import Mistakes, validate
 
 
 def _positive(length: timedelta) -> timedelta:
@@ -48,6 +46,13 @@ def _queue_name(name: str) -> str:
     return name
 
 
+def _database(given: object) -> object:
+    if not isinstance(given, str | Engine):
+        raise ValueError("give a URL, in quotes")
+    return given
+
+
+_AS_TEXT = WithJsonSchema({"type": "string"})
 Period = Annotated[Duration, AfterValidator(_positive)]
 
 
@@ -91,7 +96,7 @@ class JobSettings(Settings):
 
     model_config = ConfigDict(extra="allow")
 
-    type: str
+    type: Annotated[Any, _AS_TEXT]
     """The controller."""
     enabled: bool = True
     """The job's switch for scheduled runs. Manual runs ignore it."""
@@ -128,16 +133,17 @@ class Config(Settings):
     """What holds for all jobs."""
     scheduler: SchedulerSettings = SchedulerSettings.model_construct()
     """The timers of `headrace serve`."""
-    databases: dict[str, str] = {}
+    databases: dict[str, Annotated[Any, AfterValidator(_database), _AS_TEXT]] = {}
     """The URL of each database, under the name by which components ask for it."""
+    services: dict[str, Annotated[Any, WithJsonSchema({"type": "object"})]] = {}
+    """Objects of your own, each with a `type` and its settings, that components ask for."""
     jobs: dict[Annotated[str, AfterValidator(_job_name)], JobSettings] = {}
     """A table for each job, under its name."""
 
 
-def read(path: Path, secrets: Secrets) -> Config:
-    """Parse and validate the file, and tell `secrets` of those in it."""
+def read(path: Path) -> dict[str, Any]:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         raise ConfigError("no such file. Write one with `headrace init`, or pass -c.") from None
     except UnicodeDecodeError:
@@ -149,35 +155,9 @@ def read(path: Path, secrets: Secrets) -> Config:
         ) from None
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}.") from None
-    expanded = _expand(document, "", secrets, unset := Mistakes())
-    unset.tell()
-    return validate(Config, expanded, "")
 
 
-def _expand(value: Any, where: str, secrets: Secrets, unset: Mistakes) -> Any:
-    """Replace each ${NAME} with the environment variable's value. $${ is a plain ${."""
-    if isinstance(value, dict):
-        return {k: _expand(v, f"{where}.{k}".lstrip("."), secrets, unset) for k, v in value.items()}
-    if isinstance(value, list):
-        return [_expand(item, f"{where}[{n}]", secrets, unset) for n, item in enumerate(value)]
-    if not isinstance(value, str):
-        return value
-
-    def variable(match: re.Match[str]) -> str:
-        if not (name := match[1]):
-            return "${"
-        if (text := os.environ.get(name)) is None:
-            unset.append(f"{where}: the environment variable {name} is not set.")
-            return ""
-        secrets.find(name, text)
-        if len(text) >= 6:  # Any variable may be a secret; its name keeps messages useful.
-            secrets.add(text, mask=match[0])
-        in_login = re.match(r"[\w+]+://[^/]*$", value[: match.start()]) and re.match(
-            r"[^/]*@", value[match.end() :]
-        )
-        in_query = re.match(r"[\w+]+://.*\?.*=$", value[: match.start()])
-        return quote(text, safe="") if in_login or in_query else text
-
-    expanded = re.sub(r"\$\$\{|\$\{(\w+)\}", variable, value)
-    secrets.find(where, expanded)
-    return expanded
+def merged(document: Mapping[str, Any], **sections: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the document with these keys added to its sections."""
+    added = {name: {**document.get(name, {}), **keys} for name, keys in sections.items() if keys}
+    return {**document, **added}

@@ -19,12 +19,12 @@ def misfit(role: Any, factory: Callable[..., Any]) -> str | None:
     for method in sorted(methods):
         if not hasattr(factory, method) and (is_class or method != "request"):
             return f"has no {method} method"
-    request = vars(factory).get("request", getattr(factory, "request", factory))
+    request = getattr(factory, "__dict__", {}).get("request", getattr(factory, "request", factory))
     (channel,) = (base for base in role.__orig_bases__ if get_origin(base) is CommunicationChannel)
-    answer, question = get_args(channel)
+    result, argument = get_args(channel)
     if inspect.iscoroutinefunction(request) or inspect.isasyncgenfunction(request):
         return "is async. Call it with asyncio.run() from a plain function"
-    if inspect.isgeneratorfunction(request) and get_origin(answer) is not Sequence:
+    if inspect.isgeneratorfunction(request) and get_origin(result) is not Sequence:
         return "yields, so a call would not run it. Have it return instead"
     try:
         signature = inspect.signature(request, eval_str=True)
@@ -32,11 +32,11 @@ def misfit(role: Any, factory: Callable[..., Any]) -> str | None:
         return None
     taken = list(signature.parameters.values())[is_class and inspect.isfunction(request) :]
     if not taken:
-        return f"takes no {_spelled(question)}. Add a first parameter for it"
-    if not _may_be(question, taken[0].annotation):
-        return f"is asked with {_spelled(taken[0].annotation)}, not with {_spelled(question)}"
-    if not _may_be(signature.return_annotation, answer):
-        return f"answers {_spelled(signature.return_annotation)}, not {_spelled(answer)}"
+        return f"takes no {_spelled(argument)}. Add a first parameter for it"
+    if not _may_be(argument, taken[0].annotation):
+        return f"takes {_spelled(taken[0].annotation)}, not {_spelled(argument)}"
+    if not _may_be(signature.return_annotation, result):
+        return f"returns {_spelled(signature.return_annotation)}, not {_spelled(result)}"
     return None
 
 

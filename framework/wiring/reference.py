@@ -18,7 +18,7 @@ from .. import Controller, Notifier, QualityTask, Reader, Retry, Step, Transform
 from ..schedules import spell
 from .config import Config, JobSettings
 from .fit import misfit
-from .needs import Need, needs_of
+from .needs import Need, parameters_of, settings_model
 from .registry import installed, role_name
 
 ROLES = Controller, Reader, Transform, Writer, Retry, QualityTask, Step, Notifier
@@ -82,15 +82,15 @@ def _link(name: str) -> dict[str, str]:
 
 def _settings(component: Installed, definitions: dict[str, Any]) -> dict[str, Any]:
     assert component.factory
-    needs, described = needs_of(component.factory), _texts(component.factory)
-    own = needs.model.model_json_schema(schema_generator=_Generator)
+    parameters, described = parameters_of(component.factory, False), _texts(component.factory)
+    own = settings_model(component.factory).model_json_schema(schema_generator=_Generator)
     for name, nested in own.pop("$defs", {}).items():
         # Two components may each have a model of one name.
         while definitions.setdefault(name, nested) != nested:
             own = ast.literal_eval(repr(own).replace(f"/$defs/{name}'", f"/$defs/{name}_'"))
             name += "_"
     for name, setting in own["properties"].items():
-        need, role = needs.parameters[name]
+        need, role = parameters[name].need, parameters[name].annotation
         if need is Need.COMPONENT:
             setting |= _link(role_name(role)) if role in ROLES else {}
         elif need in (Need.SEQUENCE, Need.MAPPING) and role in ROLES:

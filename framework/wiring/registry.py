@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import ConfigError, choices
+from .blueprints import name_of
 from .fit import misfit
 from .mistakes import located
 
@@ -44,15 +45,16 @@ def offered(role: type, given: str = "") -> str:
     return f"{choices(given, names)} " * bool(names) + 'For code of yours, write "module:name".'
 
 
-def find(role: type, name: str, where: str) -> Callable[..., Any]:
-    noun = role_name(role).replace("_", " ")
+def find(role: type, given: str | Callable[..., Any], where: str) -> Callable[..., Any]:
+    """Return the class or function that a `type` names or is. Any will do for the role `object`."""
+    noun = "service" if role is object else role_name(role).replace("_", " ")
+    name = given if isinstance(given, str) else name_of(given)
     try:
-        point = _point(role, name)
-        factory = point and point.load()
-        reason = factory and misfit(role, factory)
+        factory = (point := _point(role, name)) and point.load() if given is name else given
+        reason = factory and role is not object and misfit(role, factory)
     except Exception as error:
         raise ConfigError(f"{where}: {name} cannot be loaded: {_cause(error, name)}") from None
-    if not factory:
+    if not callable(factory):
         others = {p.name.split(".")[0] for p in _registered() if p.name.endswith(f".{name}")}
         but = f", only a {' and a '.join(sorted(others)).replace('_', ' ')}" if others else ""
         raise ConfigError(f"{where}: there is no {noun} called {name}{but}. {offered(role, name)}")

@@ -7,10 +7,12 @@ import pytest
 
 from headrace.containers import load
 from headrace.controllers.importing import ImportController
-from headrace.controllers.steps import Call, StepsController
+from headrace.controllers.steps import StepsController
 from headrace.framework import ConfigError, HeadraceError, Table
+from headrace.framework.secrets import Secrets
 from headrace.framework.testing import MemoryReader
 from headrace.framework.wiring.blueprints import FunctionChannel
+from headrace.framework.wiring.variables import expand
 
 OWN = """
 def remind(run): ...
@@ -100,8 +102,6 @@ def test_work_that_was_never_begun_is_no_success(run_context):
 
     StepsController({"step": channel(lambda run: later())}).request(run_context)
     assert "It returned a coroutine" in run_context.parts["step"].error
-    with pytest.raises(HeadraceError, match="It returned a coroutine"):
-        Call(later).request(run_context)
 
 
 def test_a_reader_may_yield_its_tables(run_context, memory_writer):
@@ -120,3 +120,30 @@ def test_a_wrong_answer_is_blamed_on_its_component(run_context, memory_writer):
         ImportController(reader, forgetful).request(run_context)
     ImportController(reader, memory_writer, [forgetful]).request(run_context)
     assert "A transform must return a table" in run_context.parts["t"].error
+
+
+@pytest.mark.parametrize(
+    "text", ["${REGION", "${}", "${REGION-north}", "${ REGION }", "${A:-${B}}", "${A:?}", "${a.b}"]
+)
+def test_what_only_looks_like_a_variable_never_passes_as_text(told, text):
+    assert told(f'type = "steps"\nlane = "{text}"')[0].startswith(
+        "jobs.A.lane: write a variable as"
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "written", "meant"),
+    [
+        (None, "${REGION:-north}", "north"),
+        ("", "in ${REGION:-the north}!", "in the north!"),
+        ("south", "${REGION:-north}", "south"),
+        (None, "${REGION:-}", ""),
+        (None, "sqlite://etl:${REGION:-a@b}@host", "sqlite://etl:a%40b@host"),
+        (None, "$${REGION:-north} $1 $$ {date}", "${REGION:-north} $1 $$ {date}"),
+    ],
+)
+def test_a_variable_may_have_a_default(monkeypatch, value, written, meant):
+    monkeypatch.delenv("REGION", raising=False)
+    if value is not None:
+        monkeypatch.setenv("REGION", value)
+    assert expand({"a": [written], written: 1}, Secrets()) == {"a": [meant], meant: 1}

@@ -60,7 +60,7 @@ class Cluster(ExitStack):
 
     def serve(self):
         """Start a service in this process."""
-        self.enter_context(self.app.container.service())
+        self.enter_context(self.app.service)
 
     def start(self, machine, *arguments, config=None, **environment):
         """Start a command on a machine of this name, perhaps with a config of its own."""
@@ -129,7 +129,7 @@ class Cluster(ExitStack):
     @contextmanager
     def messages(self, queue="default"):
         """A queue at the broker, for looking at the messages themselves."""
-        url = self.app.container.config().headrace.broker
+        url = self.app.config.headrace.broker
         with Connection(url) as connection, connection.SimpleQueue(f"headrace.{queue}") as messages:
             yield messages
 

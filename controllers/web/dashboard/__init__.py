@@ -5,13 +5,13 @@ from fastapi import FastAPI
 from ...app import App
 from .actions import Actions
 from .pages import Pages
-from .sessions import SIGN_IN, Sessions
+from .sessions import SIGN_IN, BrowserSessions
 from .site import Site
 
 
 def install(web: FastAPI, app: App, token: str | None) -> None:
     """Add the pages and their forms. The guard sends those who must sign in to do so."""
-    sessions = Sessions(token)
+    sessions = BrowserSessions(token)
     site, pages, actions = Site(web, app, sessions), Pages(app), Actions(app, sessions)
     site.add("/", pages.home)
     site.add("/importer", pages.importer)

@@ -9,8 +9,8 @@ from ....framework import ConfigError, Run, RunOptions
 from ...app import App
 from ...data_quality import undoing
 from ...serving.operations import MAX_REQUESTER, AlreadyEnded
-from .sessions import LIFETIME, SIGN_IN, Sessions
-from .visits import Page, Redirect, Visit
+from .sessions import LIFETIME, SIGN_IN, BrowserSessions
+from .visits import HtmlPage, Redirect, Visit
 from .words import count
 
 _YEAR = 365 * 86400
@@ -30,24 +30,24 @@ class _Timeout(BaseModel):
 
 
 class Actions:
-    def __init__(self, app: App, sessions: Sessions) -> None:
+    def __init__(self, app: App, sessions: BrowserSessions) -> None:
         self._jobs, self._operations, self._sessions = app.jobs, app.operations, sessions
-        self._hide = app.container.secrets().hide
+        self._hide = app.secrets.hide
 
-    def ask_run(self, visit: Visit, mistake: str = "") -> Page:
+    def ask_run(self, visit: Visit, mistake: str = "") -> HtmlPage:
         self._jobs.settings(job := visit.fields["job"])
         return _prompt("ask_run.html", visit, mistake, job=job, options=visit.read(_Options))
 
-    def run(self, visit: Visit) -> Page | Redirect:
+    def run(self, visit: Visit) -> HtmlPage | Redirect:
         options = RunOptions(**visit.read(_Options).model_dump())
         return self._submit(visit, visit.fields["job"], options, self.ask_run, "/importer?run={}")
 
-    def ask_undo(self, visit: Visit, mistake: str = "") -> Page:
+    def ask_undo(self, visit: Visit, mistake: str = "") -> HtmlPage:
         past = self._run(visit)
         self._operations.draft(past.job, "nobody", undoing(past))  # Refuses what cannot be undone.
         return _prompt("ask_undo.html", visit, mistake, run=past)
 
-    def undo(self, visit: Visit) -> Page | Redirect:
+    def undo(self, visit: Visit) -> HtmlPage | Redirect:
         past = self._run(visit)
         return self._submit(visit, past.job, undoing(past), self.ask_undo, "/runs/{}")
 
@@ -71,15 +71,15 @@ class Actions:
         done = f"Timed out {count(len(failed), 'run')}."
         return Redirect("/status", done if failed else "No run has been at work for that long.")
 
-    def ask_token(self, visit: Visit) -> Page | Redirect:
+    def ask_token(self, visit: Visit) -> HtmlPage | Redirect:
         if self._sessions.signed_in(visit.request) or not self._sessions.required:
             return Redirect(visit.back)
-        return Page("sign_in.html", {"wrong": False})
+        return HtmlPage("sign_in.html", {"wrong": False})
 
-    def sign_in(self, visit: Visit) -> Page | Redirect:
+    def sign_in(self, visit: Visit) -> HtmlPage | Redirect:
         if cookie := self._sessions.sign_in(visit.fields.get("token", "")):
             return Redirect(visit.back, cookies={"session": (cookie, LIFETIME)})
-        return Page("sign_in.html", {"wrong": True}, 403)
+        return HtmlPage("sign_in.html", {"wrong": True}, 403)
 
     def sign_out(self, _: Visit) -> Redirect:
         return Redirect(SIGN_IN, "You are signed out.", {"session": ("", 0)})
@@ -92,9 +92,9 @@ class Actions:
         visit: Visit,
         job: str,
         options: RunOptions,
-        ask_again: Callable[[Visit, str], Page],
+        ask_again: Callable[[Visit, str], HtmlPage],
         then: str,
-    ) -> Page | Redirect:
+    ) -> HtmlPage | Redirect:
         try:
             run = self._operations.submit(job, visit.fields.get("by", ""), options)
         except ConfigError as error:
@@ -102,6 +102,6 @@ class Actions:
         return Redirect(then.format(run.id), cookies={"by": (run.requested_by, _YEAR)})
 
 
-def _prompt(template: str, visit: Visit, mistake: str, **values: object) -> Page:
+def _prompt(template: str, visit: Visit, mistake: str, **values: object) -> HtmlPage:
     asking = {"by": visit.recall("by"), "longest": MAX_REQUESTER, "mistake": mistake}
-    return Page(template, values | asking, 422 if mistake else 200)
+    return HtmlPage(template, values | asking, 422 if mistake else 200)

@@ -10,7 +10,7 @@ from ....framework.wiring.blueprints import Blueprint
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskHistory:
     name: str
     course: list[tuple[Run, Part]]
     """Its part in each run that it took part in, oldest first."""
@@ -32,13 +32,13 @@ class Task:
         return shown[:1] + (repairs[:1] if repairs and repairs[0] is not shown[0] else [])
 
 
-def tasks(names: Iterable[str], runs: Sequence[Run]) -> list[Task]:
+def tasks(names: Iterable[str], runs: Sequence[Run]) -> list[TaskHistory]:
     """The named tasks, and any other of these runs. Dry runs and undos do not count."""
-    found = {name: Task(name, []) for name in names}
+    found = {name: TaskHistory(name, []) for name in names}
     for run in reversed(runs):
         for part in run.parts if run.options.routine else ():
             if part.started_at:
-                found.setdefault(part.name, Task(part.name, [])).course.append((run, part))
+                found.setdefault(part.name, TaskHistory(part.name, [])).course.append((run, part))
     return list(found.values())
 
 

@@ -7,15 +7,15 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from ....framework import Clock, Run, Status
+from ....framework import Run, Status
+from ....framework.capabilities import KeepsRejects, can_undo, find_all
 from ....framework.errors import choices
 from ....framework.store import Search
 from ...app import App
-from ...serving.health import Health
 from ...serving.operations import NotFound
 from ...serving.overview import HOLDS
 from . import charts, findings, words
-from .visits import Name, Page, Paged, Redirect, Visit, paged
+from .visits import HtmlPage, Name, Paged, Redirect, Visit, paged
 
 _JOBS_A_PAGE = 25
 _Date = Annotated[date, Field(ge=date(1971, 1, 1), le=date(9998, 12, 31))]
@@ -37,7 +37,7 @@ class _Filter(BaseModel):
     before: int | None = None
 
 
-class _OfRun(BaseModel):
+class _RunPaging(BaseModel):
     id: int
     page: int = 1
     log: int = 1
@@ -48,22 +48,25 @@ class Pages:
     def __init__(self, app: App) -> None:
         self._jobs, self._store = app.jobs, app.store
         self._overview, self._operations = app.overview, app.operations
-        self._clock: Clock = app.container.clock()
-        self._health: Health = app.container.health()
-        brokered = app.container.config().headrace.broker
-        self._queues = set(app.container.routes().queues.values() if brokered else ())
-        hide, blueprints = app.container.secrets().hide, map(app.jobs.blueprint, app.jobs)
+        self._clock = app.clock
+        self._health = app.health
+        brokered = app.config.headrace.broker
+        self._queues = set(app.routes.queues.values() if brokered else ())
         self._ends: dict[str, list[str]] = {}
         self._tasks: dict[str, list[str]] = {}
-        for job, blueprint in zip(app.jobs, blueprints, strict=True):
-            self._ends[job] = [hide(end) for end in words.ends(blueprint)]
-            if getattr(blueprint.factory, "supports_undo", False):
+        self._keeping_rejects: set[str] = set()
+        for job in app.jobs:
+            controller, blueprint = app.jobs.controller(job), app.jobs.blueprint(job)
+            self._ends[job] = [app.secrets.hide(end) for end in words.ends(blueprint)]
+            if can_undo(controller):
                 self._tasks[job] = list(blueprint.arguments.get("tasks", ()))
+            if find_all(controller, KeepsRejects):
+                self._keeping_rejects.add(job)
 
     def home(self, _: Visit) -> Redirect:
         return Redirect("/importer")
 
-    def importer(self, visit: Visit) -> Page:
+    def importer(self, visit: Visit) -> HtmlPage:
         asked, everyone = visit.read(_Listing), self._overview.jobs()
         troubled = [job for job in everyone if job.in_trouble]
         listed = _listed((job.job for job in (troubled if asked.only else everyone)), asked)
@@ -86,19 +89,19 @@ class Pages:
             "ends": self._ends,
             "strips": self._strips(listed.items, 14),
         }
-        return Page("importer.html", values)
+        return HtmlPage("importer.html", values)
 
-    def history(self, visit: Visit) -> Page:
+    def history(self, visit: Visit) -> HtmlPage:
         asked = visit.read(_Filter)
         since = asked.since and self._midnight(asked.since)
         until = asked.until and self._midnight(asked.until + timedelta(days=1))
         search = Search(50, asked.before, asked.job, asked.status, since, until)
         runs, older = self._overview.page(search)
         values = {"asked": asked, "runs": runs, "older": older, "statuses": list(Status)}
-        return Page("history.html", values)
+        return HtmlPage("history.html", values)
 
-    def run(self, visit: Visit) -> Page:
-        asked = visit.read(_OfRun)
+    def run(self, visit: Visit) -> HtmlPage:
+        asked = visit.read(_RunPaging)
         run = self._operations.get(asked.id)
         log = paged(range(self._store.history.log_length(run.id), 0, -1), asked.log, 300)
         # In a list of several pages, what failed must be on the first.
@@ -108,12 +111,12 @@ class Pages:
             "parts": paged(parts, asked.page, 50),
             "log": log,
             "lines": self._store.history.log(run.id, log.total - log.last, len(log.items)),
-            "keeps_rejects": run.job in self._jobs and self._keeps_rejects(run.job),
+            "keeps_rejects": run.job in self._keeping_rejects,
             "undoable": self._undoable(run),
         }
-        return Page("run.html", values)
+        return HtmlPage("run.html", values)
 
-    def job(self, visit: Visit) -> Page:
+    def job(self, visit: Visit) -> HtmlPage:
         name = self._known(visit.fields["job"])
         runs, _ = self._overview.page(Search(limit=60, job=name))
         routine = [run for run in reversed(runs) if run.options.routine]
@@ -131,16 +134,16 @@ class Pages:
             "strip": self._strips([name], 60)[name],
             "durations": durations and charts.plot(durations),
             "changed": changed and charts.plot(changed, logarithmic=True),
-            "keeps_rejects": self._keeps_rejects(name),
+            "keeps_rejects": name in self._keeping_rejects,
         }
-        return Page("job.html", values)
+        return HtmlPage("job.html", values)
 
-    def rejects(self, visit: Visit) -> Page:
+    def rejects(self, visit: Visit) -> HtmlPage:
         name = self._known(visit.fields["job"])
         rows = paged(self._operations.rejects(name), visit.read(_Listing).page, 50)
-        return Page("rejects.html", {"job": name, "rows": rows})
+        return HtmlPage("rejects.html", {"job": name, "rows": rows})
 
-    def schedules(self, visit: Visit) -> Page:
+    def schedules(self, visit: Visit) -> HtmlPage:
         everyone, now = list(self._jobs), self._clock.now()
         listed = _listed(everyone, visit.read(_Listing))
         shown = self._overview.jobs(*listed.items) if listed.items else []
@@ -158,9 +161,9 @@ class Pages:
                 if job.next_run_at and (schedule := self._jobs.schedule(job.job))
             },
         }
-        return Page("schedules.html", values)
+        return HtmlPage("schedules.html", values)
 
-    def status(self, visit: Visit) -> Page:
+    def status(self, visit: Visit) -> HtmlPage:
         status = self._health.status()
         served = {queue for each in status.processes for queue in each.details.get("queues", ())}
         lanes = sorted(status.lanes, key=lambda lane: -lane.waiting)
@@ -170,13 +173,13 @@ class Pages:
             "lanes": paged(lanes, visit.read(_Listing).page, 25),
             "running": {run.id: run for run in status.running},
         }
-        return Page("status.html", values)
+        return HtmlPage("status.html", values)
 
-    def quality(self, visit: Visit) -> Page:
+    def quality(self, visit: Visit) -> HtmlPage:
         asked = visit.read(_Filter)
         job = asked.job or next(iter(self._tasks), None)
         if job is None:
-            return Page("quality.html", {"job": None})
+            return HtmlPage("quality.html", {"job": None})
         if job not in self._tasks:
             raise NotFound(f"{job} is no data-quality job. {choices(job, self._tasks)}")
         runs, older = self._overview.page(Search(24, asked.before, job))
@@ -189,7 +192,7 @@ class Pages:
             "repairs": [(run, self._undoable(run)) for run in runs if findings.repaired(run)],
             "undos": {run.options.undo.run: run for run in reversed(runs) if run.options.undo},
         }
-        return Page("quality.html", values)
+        return HtmlPage("quality.html", values)
 
     def _known(self, job: str) -> str:
         if job not in self._jobs:
@@ -201,9 +204,6 @@ class Pages:
             return False
         blueprint = self._jobs.blueprint(run.job)
         return findings.undoable(run, blueprint, self._clock.now())
-
-    def _keeps_rejects(self, job: str) -> bool:
-        return any(hasattr(part.factory, "rejects") for part in self._jobs.blueprint(job).walk())
 
     def _midnight(self, day: date) -> datetime:
         start = datetime.combine(day, time(), self._clock.zone)

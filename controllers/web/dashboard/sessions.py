@@ -7,7 +7,7 @@ is away, and a new token signs everyone out.
 import hmac
 from secrets import token_urlsafe
 from time import time
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -19,22 +19,33 @@ LIFETIME = 12 * 3600
 _FOR_PROGRAMS = "/api/", "/metrics", "/openapi.json"
 
 
+def prefix(request: Request) -> str:
+    """Return the path under which another web app has mounted this one, if any."""
+    return quote(request.scope.get("root_path", ""))
+
+
+def own_path(request: Request) -> str:
+    """Return the path below that, as the routes see it."""
+    path, root = request.scope["path"], request.scope.get("root_path", "")
+    return path.removeprefix(root) if path.startswith(f"{root}/") else path
+
+
 def is_page(request: Request) -> bool:
     """Whether the path is the dashboard's. The cookie opens no other."""
-    return not request.scope["path"].startswith(_FOR_PROGRAMS)
+    return not own_path(request).startswith(_FOR_PROGRAMS)
 
 
-class Sessions:
+class BrowserSessions:
     def __init__(self, token: str | None) -> None:
         self.required, self._key = token is not None, (token or "").encode()
 
     def refusal(self, request: Request) -> Response | None:
         """The way to the sign-in, for a browser that needs it."""
-        path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
+        path, query = own_path(request), request.scope["query_string"].decode("latin-1")
         if path == SIGN_IN or path.startswith("/static/") or self.signed_in(request):
             return None
         back = {"back": f"{path}?{query}" if query else path} if request.method == "GET" else {}
-        return RedirectResponse(f"{SIGN_IN}?{urlencode(back)}".rstrip("?"), 303)
+        return RedirectResponse(f"{prefix(request)}{SIGN_IN}?{urlencode(back)}".rstrip("?"), 303)
 
     def signed_in(self, request: Request) -> bool:
         claim, _, signature = (recall(request, "session") or "").rpartition(".")
@@ -73,7 +84,8 @@ def remember(
     """Set a cookie that no script reads and no other site's form sends. 0 seconds remove it."""
     # Behind a proxy, only the browser's Origin tells that it speaks HTTPS.
     secure = request.headers.get("origin", request.scope["scheme"]).startswith("https")
-    response.set_cookie(_named(request, name), value, seconds, secure=secure, httponly=True)
+    name, path = _named(request, name), prefix(request) or "/"
+    response.set_cookie(name, value, seconds, path=path, secure=secure, httponly=True)
 
 
 def _named(request: Request, name: str) -> str:

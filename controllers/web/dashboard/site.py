@@ -1,5 +1,6 @@
 """Turns views into routes: checks their forms, renders their pages, and explains their errors."""
 
+import re
 from collections.abc import Callable
 from hashlib import sha256
 from http import HTTPStatus
@@ -21,11 +22,13 @@ from ...app import App
 from ...running.cleaning import cleaned
 from ..errors import status_of
 from . import words
-from .sessions import Sessions, is_page, recall, remember
-from .visits import Page, Redirect, Visit, link
+from .sessions import BrowserSessions, is_page, prefix, recall, remember
+from .visits import HtmlPage, Redirect, Visit, link
 
-View = Callable[[Visit], Page | Redirect]
+View = Callable[[Visit], HtmlPage | Redirect]
 
+_LINK = re.compile(r' (?:href|src|action)="(?=/)')
+"""Only a template can have written one, as quotes in any other text are escaped."""
 _STATIC = {"style.css": "text/css", "script.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _HEADERS = {
     # Even if a text got past the escaping, it could run no script and reach no other host.
@@ -45,9 +48,9 @@ _TITLES = {
 
 
 class Site:
-    def __init__(self, web: FastAPI, app: App, sessions: Sessions) -> None:
+    def __init__(self, web: FastAPI, app: App, sessions: BrowserSessions) -> None:
         self._web, self._sessions = web, sessions
-        self._clock, self._secrets = app.container.clock(), app.container.secrets()
+        self._clock, self._secrets = app.clock, app.secrets
         self._templates = Environment(
             loader=PackageLoader(__name__),
             autoescape=True,
@@ -107,25 +110,26 @@ class Site:
         page = _error(error.status_code, "There is no page at this address.")
         return self._respond(Visit(request, {}), page)
 
-    def _respond(self, visit: Visit, answer: Page | Redirect) -> Response:
+    def _respond(self, visit: Visit, result: HtmlPage | Redirect) -> Response:
         request = visit.request
-        if isinstance(answer, Redirect):
-            response = RedirectResponse(answer.to, 303, _HEADERS)
-            notice = {"notice": (answer.notice, 30)} if answer.notice else {}
-            for name, (value, seconds) in {**answer.cookies, **notice}.items():
+        if isinstance(result, Redirect):
+            response = RedirectResponse(prefix(request) + result.to, 303, _HEADERS)
+            notice = {"notice": (result.notice, 30)} if result.notice else {}
+            for name, (value, seconds) in {**result.cookies, **notice}.items():
                 remember(request, response, name, quote(value, safe=""), seconds)
             return response
         known, notice = recall(request, "session"), visit.recall("notice")
         cookie = known or self._sessions.anonymous()
-        html = self._templates.get_template(answer.template).render(
-            answer.values,
+        html = self._templates.get_template(result.template).render(
+            result.values,
             visit=visit,
             notice=notice,
             proof=self._sessions.proof(cookie),
             signed_in=self._sessions.signed_in(request),
             times=words.Times(self._clock.now(), self._clock.zone),
         )
-        response = HTMLResponse(html, answer.status, _HEADERS)
+        html = _LINK.sub(lambda start: start[0] + prefix(request), html)
+        response = HTMLResponse(html, result.status, _HEADERS)
         if not known:
             remember(request, response, "session", cookie)
         if notice:
@@ -133,7 +137,7 @@ class Site:
         return response
 
 
-def _error(status: int, message: str) -> Page:
+def _error(status: int, message: str) -> HtmlPage:
     title = _TITLES.get(status, "That cannot be done")
     values = {"title": title, "message": message, "code": HTTPStatus(status)}
-    return Page("error.html", values, status)
+    return HtmlPage("error.html", values, status)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 
 from ....framework.wiring.mistakes import validate
-from .sessions import recall
+from .sessions import own_path, recall
 
 T = TypeVar("T")
 TModel = TypeVar("TModel", bound=BaseModel)
@@ -33,7 +33,7 @@ class Visit:
 
     def here(self, **changes: object) -> str:
         """This page's address, with some of its query changed, or removed by None."""
-        path = quote(self.request.scope["path"])
+        path = quote(own_path(self.request))
         return link(path, **{**self.request.query_params, **changes})
 
     @property
@@ -44,7 +44,7 @@ class Visit:
 
 
 @dataclass(frozen=True)
-class Page:
+class HtmlPage:
     template: str
     values: dict[str, Any]
     status: int = 200

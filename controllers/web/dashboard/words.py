@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....framework import Counts, Part, Reason, Run, Status
-from ....framework.wiring.blueprints import Blueprint, Named
+from ....framework.wiring.blueprints import Blueprint, DatabaseRef
 from ...wording import outcome, printable, took
 
 _NEAR = {-1: "Yesterday", 0: "Today", 1: "Tomorrow"}
@@ -96,15 +96,15 @@ def ends(job: Blueprint) -> tuple[str, str]:
         return _place(given["reader"]), _place(given["writer"])
     lists = (count(len(given[key]), key[:-1]) for key in ("tasks", "steps") if key in given)
     database = given.get("database")
-    return next(lists, job.type), database.database if isinstance(database, Named) else ""
+    return next(lists, job.type), database.name if isinstance(database, DatabaseRef) else ""
 
 
 def _place(component: Any) -> str:
     if not isinstance(component, Blueprint):
         return ""
     given = component.arguments
-    if isinstance(database := given.get("database"), Named):
-        return ".".join(map(str, filter(None, [database.database, given.get("schema")])))
+    if isinstance(database := given.get("database"), DatabaseRef):
+        return ".".join(map(str, filter(None, [database.name, given.get("schema")])))
     if url := given.get("url"):
         return str(url).partition("?")[0]
     path = given.get("path") or component.type

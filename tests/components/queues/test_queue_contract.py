@@ -117,7 +117,7 @@ def test_a_failure_gets_its_further_attempt(cluster):
 
 def test_a_run_longer_than_the_brokers_timeouts_holds_no_message_and_runs_once(cluster):
     id = cluster.hold("Long")
-    if (cluster.app.container.config().headrace.broker or "").startswith("redis"):
+    if (cluster.app.config.headrace.broker or "").startswith("redis"):
         # Only what stands in this hash is delivered again after the visibility timeout.
         with cluster.messages() as messages:
             until(lambda: not messages.channel.client.hlen("unacked"))

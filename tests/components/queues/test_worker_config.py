@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.containers import load
+from headrace.containers import build, load
 from headrace.controllers import cli
 from headrace.controllers.running.fingerprints import confirm
 from headrace.framework import ConfigError, HeadraceError
@@ -74,7 +74,7 @@ def test_a_config_that_cannot_work_is_refused_with_the_reason(config, old, new, 
     ],
 )
 def test_a_worker_that_could_do_nothing_does_not_start(config, capsys, old, new, arguments, words):
-    assert cli.main(["worker", "-c", str(config(old, new)), *arguments], load) == 2
+    assert cli.main(["worker", "-c", str(config(old, new)), *arguments], load, build) == 2
     assert words in (told := capsys.readouterr().err)
     assert "barley" not in told
 

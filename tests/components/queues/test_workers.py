@@ -152,7 +152,7 @@ def test_health_shows_a_broker_outage_and_accepted_runs_wait_it_out(new_cluster,
         cluster = new_cluster(relay, job("Hold", "hold"), job("Brief", "work"))
         cluster.serve()
         cluster.start("one", "worker", "--concurrency", "1")
-        held, health = cluster.hold("Hold"), cluster.app.container.health()
+        held, health = cluster.hold("Hold"), cluster.app.health
         relay.cut()
         accepted = cluster.submit("Brief")
         assert f"127.0.0.1:{relay.port} cannot be used" in until(lambda: health.scheduler().error)

@@ -64,7 +64,7 @@ def test_timers_pauses_results_and_retry_are_kept(app):
 
 
 def test_a_service_goes_on_with_what_waited_or_was_left(app):
-    with app.container.service():
+    with app.service:
         assert ended(app, 6).attempt == 2
         assert ended(app, 7).reason == "already_done"
         assert ended(app, 8).reason == "abandoned"

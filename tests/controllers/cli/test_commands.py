@@ -12,7 +12,7 @@ import pytest
 from projects import eventually, job, running
 from servers import free_port
 
-from headrace.containers import load
+from headrace.containers import build, load
 from headrace.controllers import cli
 
 IMPORT = """
@@ -32,7 +32,7 @@ def headrace(project, capsys, monkeypatch):
     monkeypatch.chdir(project.folder)
 
     def call(*arguments):
-        status = cli.main(arguments, load)
+        status = cli.main(arguments, load, build)
         out, err = capsys.readouterr()
         return SimpleNamespace(status=status, out=out, err=err)
 
@@ -79,6 +79,12 @@ def test_init_writes_a_file_that_works_and_only_once(headrace, project):
     sql(project / "source.db", "CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)")
     assert (headrace("check").status, headrace("run", "Import").status) == (0, 0)
     assert (headrace("init").status, headrace("init", "-c", "no/such.toml").status) == (2, 2)
+
+
+def test_init_writes_python_if_asked_to(headrace, project):
+    sql(project / "source.db", "CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)")
+    assert "headrace check -c starter.py" in headrace("init", "-c", "starter.py").out
+    assert headrace("run", "Import", "-c", "starter.py").status == 0
 
 
 def test_without_a_command_it_shows_its_version_or_its_help(headrace, capsys):

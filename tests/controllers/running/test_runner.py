@@ -98,7 +98,7 @@ def test_any_provider_can_be_overridden(project):
 
     zoned = job("A", "fail", 'timezone = "Pacific/Auckland"')
     app = project.write(zoned).load(ManualClock(datetime(2027, 1, 4, 20, tzinfo=UTC)))
-    app.container.jobs.providers["A"].override(providers.Factory(Stand))
+    app.container.controllers.providers["A"].override(providers.Factory(Stand))
     assert [part.name for part in app.run("A").parts] == ["2027-01-05"]
 
 

@@ -56,7 +56,7 @@ def test_a_slow_alert_holds_up_no_attempt_and_no_other_job_s_alert(project):
     twice = 'attempts = 2\nbackoff = "0s"'
     app = project.write(job("X", "fail"), job("Y", "fail", twice)).load()
     pager = Pager(app, slow=["X"])
-    with app.container.service():
+    with app.service:
         app.operations.submit("X", "kim")
         eventually(lambda: pager.titles)
         app.operations.submit("Y", "kim")
@@ -67,19 +67,19 @@ def test_a_slow_alert_holds_up_no_attempt_and_no_other_job_s_alert(project):
 
 def test_a_run_in_the_way_of_a_shutdown_gets_its_further_attempt(project):
     project.write(job("A", "wait", 'attempts = 2\nbackoff = "0s"', until="go"))
-    with (app := project.load()).container.service():
+    with (app := project.load()).service:
         first = app.operations.submit("A", "kim")
         running(app)
     assert ended(app, first.id).error == "Cancelled, as its process was told to stop."
     (project / "go").touch()
-    with project.load().container.service():
+    with project.load().service:
         assert ended(app, first.id + 1).status == "Complete"
 
 
 def test_a_run_that_a_shutdown_cuts_short_for_good_is_alerted_but_a_cancelled_one_not(project):
     app = project.write(*(job(name, "wait", until="never") for name in "AB")).load()
     pager = Pager(app)
-    with app.container.service():
+    with app.service:
         cancelled, _ = (app.operations.submit(name, "kim") for name in "AB")
         running(app, "A"), running(app, "B")
         app.operations.cancel(cancelled.id)
@@ -111,7 +111,7 @@ def test_the_backoff_keeps_its_length_when_clocks_go_back(project, minutes):
 def test_a_weekly_interval_is_late_on_the_day_of_its_tick_only(project):
     clock = ManualClock()
     app = project.write(job("A", settings='every = "7d"\ndeadline = "07:00"')).load(clock)
-    with app.container.service():
+    with app.service:
         eventually(lambda: app.overview.jobs()[0].last_run)
     late = []
     for _ in range(8):

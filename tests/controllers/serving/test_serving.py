@@ -38,14 +38,14 @@ def test_a_script_schedules_callables_and_a_slow_or_failing_one_delays_no_other(
 def test_many_blocking_runs_all_start(project):
     jobs = [job(f"J{n}", "wait", 'every = "1h"', until="go") for n in range(40)]
     app = project.write(*jobs).load()
-    with app.container.service():
+    with app.service:
         eventually(lambda: sum(bool(run.parts) for run in app.history()) == 40)
 
 
 def test_a_service_and_commands_take_turns_in_order(on_each_store):
     jobs = [job(name, "alone", 'lane = "erp"', marker="busy") for name in "AB"]
     app = on_each_store.write(*jobs).load()
-    with app.container.service():
+    with app.service:
         commands = [on_each_store.start("run", "B") for _ in range(2)]
         while any(command.poll() is None for command in commands):
             last = [app.operations.submit("A", "kim") for _ in range(3)][-1]
@@ -58,7 +58,7 @@ def test_a_service_and_commands_take_turns_in_order(on_each_store):
 
 def test_the_service_takes_runs_queued_elsewhere_and_their_further_attempts(project):
     project.write(job("A", "fail_first", 'attempts = 2\nbackoff = "1ms"', path="tries", times=1))
-    with (app := project.load()).container.service():
+    with (app := project.load()).service:
         project.load().operations.submit("A", "kim")
         eventually(lambda: [run.status for run in app.history()] == ["Complete", "Failed"])
     assert app.history()[0].requested_by == "kim"
@@ -70,7 +70,7 @@ def test_old_history_is_pruned(project):
     for days in 0, 2, 6:
         clock.advance(days=days)
         app.run("A")
-    with app.container.service():
+    with app.service:
         eventually(lambda: [run.id for run in app.history()] == [3, 2])
 
 
@@ -80,7 +80,7 @@ def test_a_clock_that_jumps_ahead_does_not_take_the_history_with_it(project):
     for days in 0, 8, 0:
         clock.advance(days=days)
         app.run("A")
-    service = app.container.service()
+    service = app.service
     clock.advance(days=400)
     with service:
         eventually(lambda: len(app.history()) < 3)
@@ -117,7 +117,7 @@ def test_after_a_kill_the_run_is_failed_and_the_queue_goes_on(project):
     with project.served():
         running(app)
     (project / "go").touch()
-    with app.container.service():
+    with app.service:
         assert ended(app, first.id).reason == "abandoned"
         assert ended(app, second.id).status == "Complete"
 

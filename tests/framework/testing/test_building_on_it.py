@@ -14,11 +14,10 @@ import jsonschema
 import pytest
 
 from headrace.components.transforms.columns import Columns
-from headrace.containers import _services, load
+from headrace.containers import load
 from headrace.controllers.importing import ImportController
 from headrace.framework import Attempts, Chain, ConfigError, FanOut, HeadraceError
 from headrace.framework.testing import MemoryReader, MemoryRetry, MemoryWriter, run_job
-from headrace.framework.wiring.needs import SERVICES
 
 ROOT = Path(__file__).parents[3]
 CONFIG = """
@@ -120,8 +119,11 @@ def test_a_job_under_test_takes_a_url_and_leaves_the_real_retry_alone(config, cl
     ("type", "message"),
     [
         ("columns", "there is no reader called columns, only a transform"),
-        ("headrace.components.transforms.columns:Columns", "a reader is expected, but .* is asked"),
-        ("miscast:tidy", "a reader is expected, but miscast:tidy answers None"),
+        (
+            "headrace.components.transforms.columns:Columns",
+            "a reader is expected, but .* takes",
+        ),
+        ("miscast:tidy", "a reader is expected, but miscast:tidy returns None"),
         ("miscast:Nothing", "a reader is expected, but miscast:Nothing has no request method"),
     ],
 )
@@ -165,11 +167,10 @@ def test_the_schema_accepts_every_config_in_the_manual_and_refuses_mistakes():
         assert not validator.is_valid(tomllib.loads(CONFIG.replace(right, wrong)))
 
 
-def test_the_reference_page_is_current_and_describes_every_setting(config):
+def test_the_reference_page_is_current_and_describes_every_setting():
     page = headrace("components", "--markdown", PYTHONUTF8="1").replace("\r\n", "\n")
     assert (ROOT / "docs/configuration.md").read_text("utf-8") == page
     assert [line for line in page.splitlines() if line.endswith("|  |")] == []
-    assert set(_services(load(config).container, "")) == set(SERVICES)
 
 
 def test_explain_shows_the_wiring_and_no_secret(config):
@@ -178,6 +179,16 @@ def test_explain_shows_the_wiring_and_no_secret(config):
     assert "    database: database erp (postgresql://127.0.0.1:1/erp)" in lines
     assert '    on_missing = "keep" (default)' in lines
     assert "hunter-two" not in "".join(lines)
+
+
+@pytest.mark.parametrize(
+    "params", ['key = "s3cr3t"', "auth = ['s3cr3t\\\"', 'more']", "Api_Key = 31415926"]
+)
+def test_explain_hides_a_secret_among_a_service_s_params(config, params):
+    reader = f'reader = {{ type = "http", url = "https://example.com", params = {{ {params} }} }}'
+    config.write_text(re.sub("reader = .*", lambda _: reader, CONFIG))
+    shown = headrace("explain", "Members", "-c", config)
+    assert "***" in shown and not re.search("s3cr3t|31415926", shown)
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ async function keepFresh() {
     await new Promise((resume) => setTimeout(resume, seconds * 1000));
     await new Promise(requestAnimationFrame); // A hidden tab waits here.
     const page = await load(location.href).catch(() => null);
-    if (page?.querySelector("form[action='/sign-in']")) return location.reload();
+    if (page?.querySelector("form[action$='/sign-in']")) return location.reload();
     const fresh = page?.getElementById("main");
     byId("lost").hidden = Boolean(fresh);
     if (!fresh) continue;

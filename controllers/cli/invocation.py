@@ -4,43 +4,48 @@ from __future__ import annotations
 
 import json
 import os
-import signal
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stdout
 from functools import cached_property
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from threading import current_thread, main_thread
-from typing import TYPE_CHECKING, Any
+from textwrap import indent
+from typing import Any
 
 from loguru import logger
 from pydantic_core import to_jsonable_python
 
 from ...framework import ConfigError, HeadraceError, Run, RunOptions
 from ...framework.secrets import Secrets
+from ...framework.wiring.mistakes import located
+from ..app import App, stopping_like_ctrl_c
 from ..running.foreground import Interrupted
 from ..wording import printable
 from .logs import logging_to_stderr
 from .progress import progress_bar
 
-if TYPE_CHECKING:
-    from ..app import App
 
-
-class Call:
-    def __init__(self, arguments: Namespace, load: Callable[[Path], App]) -> None:
-        self.arguments, self._load = arguments, load
+class Invocation:
+    def __init__(
+        self, arguments: Namespace, load: Callable[[Path], App], build: Callable[..., App]
+    ) -> None:
+        self.arguments, self._load, self._build = arguments, load, build
         self._secrets, self._out = Secrets(), sys.stdout
         self._open = ExitStack()
 
     @cached_property
     def app(self) -> App:
-        """The config that -c names, loaded on first use."""
-        app = self._open.enter_context(self._load(self.arguments.config))
-        self._secrets = app.container.secrets()
-        return app
+        """The app that -c names, loaded on first use."""
+        path: Path = self.arguments.config
+        return self._opened(_app_in(path) if path.suffix == ".py" else self._load(path))
+
+    def build(self, document: dict[str, Any]) -> App:
+        """Work on this config instead, with a job store that ends with the process."""
+        self.app = self._opened(self._build(document, store="sqlite://"))
+        return self.app
 
     def say(self, text: str = "") -> None:
         """Print a result."""
@@ -56,14 +61,14 @@ class Call:
         with progress_bar(job, shown=sys.stderr.isatty() and not plain) as watch:
             return self.app.execute(job, options, by, watch)
 
-    def answer(self, command: Callable[[Call], int]) -> int:
+    def perform(self, command: Callable[[Invocation], int]) -> int:
         """Do the command, and answer the exit status."""
         for stream in sys.stdout, sys.stderr:
             if reconfigure := getattr(stream, "reconfigure", None):
                 reconfigure(errors="backslashreplace")
         logs = logging_to_stderr(self.arguments.log, self.arguments.level, self._hide)
         # What a user's component prints must not end up among the results.
-        with logs, _stopping_like_ctrl_c(), redirect_stdout(sys.stderr):
+        with logs, stopping_like_ctrl_c(), redirect_stdout(sys.stderr):
             try:
                 with self._open:
                     return command(self)
@@ -81,6 +86,10 @@ class Call:
             except Exception:
                 return self._complain(traceback.format_exc().rstrip(), 1)
 
+    def _opened(self, app: App) -> App:
+        self._secrets = app.secrets
+        return self._open.enter_context(app)
+
     def _hide(self, text: str) -> str:
         return self._secrets.hide(text)
 
@@ -92,12 +101,21 @@ class Call:
         return status
 
 
-@contextmanager
-def _stopping_like_ctrl_c() -> Iterator[None]:
-    """Service managers send SIGTERM, or on Windows Ctrl-Break."""
-    names = ["SIGINT", "SIGTERM", "SIGBREAK"] if current_thread() is main_thread() else []
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    with ExitStack() as stack:
-        for number in numbers:
-            stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
-        yield
+def _app_in(path: Path) -> App:
+    """Import a module for its `app`. As with a config file, paths start from its folder."""
+    file = path.resolve()
+    if not file.is_file():
+        raise ConfigError(f"{path}: no such file. Write one with `headrace init -c {path}`.")
+    os.chdir(file.parent)
+    sys.path.insert(0, str(file.parent))
+    spec: Any = spec_from_file_location(file.stem, file)
+    module = module_from_spec(spec)
+    sys.modules.setdefault(file.stem, module)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        cause = str(error) if isinstance(error, HeadraceError) else located(error)
+        raise ConfigError(indent(cause, f"{path}: ")) from None
+    if not isinstance(app := vars(module).get("app"), App):
+        raise ConfigError(f"{path}: it needs `app = build(...)`, from headrace.containers.")
+    return app
