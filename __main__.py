@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
 from .controllers import cli
@@ -11,9 +12,7 @@ from .controllers import cli
 
 def _factory(name: str) -> Callable[..., Any]:
     """Return a function of `containers`, which `--help` need not import."""
-    return lambda *args, **named: getattr(import_module("headrace.containers"), name)(
-        *args, **named
-    )
+    return lambda *args, **named: resolve_name(f"headrace.containers:{name}")(*args, **named)
 
 
 def main() -> None:

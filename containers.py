@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
+from textwrap import indent
 from typing import Any, TypeVar
 
 # Not its `containers`, whose import of FastAPI would add a third to the time of a small job.
@@ -32,7 +33,6 @@ from .controllers.serving.scheduler import Scheduler
 from .controllers.serving.service import Service
 from .controllers.serving.worker import Routes, Worker
 from .framework import Clock, ConfigError, Job
-from .framework.quality import Journal
 from .framework.secrets import Secrets
 from .framework.settings import Folder
 from .framework.store import JobName, JobStore
@@ -67,10 +67,10 @@ def build(
         name: {"type": job, **job.settings} if isinstance(job, Job) else job
         for name, job in jobs.items()
     }
-    written, secrets = (
-        merged(document, headrace=general, scheduler=scheduler, databases=databases, jobs=tables),
-        Secrets(),
+    written = merged(
+        document, headrace=general, scheduler=scheduler, databases=databases, jobs=tables
     )
+    secrets = Secrets()
     try:
         return App(Container(written, services, Path(folder).resolve(), secrets))
     except ConfigError as error:
@@ -93,9 +93,7 @@ def load(
             app = build(document, services=services, jobs=jobs, folder=folder)
             app.container.cleanup.push(modules.pop_all())
     except ConfigError as error:
-        raise ConfigError(
-            "\n".join(f"{path}: {line}" for line in str(error).splitlines())
-        ) from None
+        raise ConfigError(indent(str(error), f"{path}: ")) from None
     return app
 
 
@@ -120,9 +118,8 @@ def schedule(
 def _as_step(function: Callable[..., object]) -> Callable[..., object]:
     with suppress(ValueError, StopIteration):  # It has no signature, or no parameter.
         first = next(iter(inspect.signature(function).parameters.values()))
-        if first.name == "run" or (
-            first.default is first.empty and first.kind < first.VAR_POSITIONAL
-        ):
+        required = first.default is first.empty and first.kind < first.VAR_POSITIONAL
+        if required or first.name == "run":
             return function
     return lambda run: function()
 
@@ -153,7 +150,6 @@ class Container:
             Clock: clock,
             Folder: Object(folder),
             JobStore: store,
-            Journal: Factory(_journal),
             Secrets: self.secrets,
         }
         self.service_types = {type: type for type in self.services} | self.plan.service_types
@@ -240,12 +236,6 @@ class Container:
             case dict():
                 return providers.Dict({k: self._provider(item, job) for k, item in planned.items()})
         return Object(planned)
-
-
-def _journal() -> Journal:
-    from .components.quality.journal import SqlJournal  # Most commands do without it.
-
-    return SqlJournal()
 
 
 def _keep_store_apart(config: Config, folder: Path) -> None:

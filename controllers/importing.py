@@ -75,7 +75,8 @@ class ImportController:
             run.date = state.run_date
             run.log.info("Running for {}, the date that Retry expects", run.date)
 
-        counts = _returned(self._writer.request(self._delivery(run)), Counts, _WRITER)
+        delivery = Delivery(self.tables(run), run)
+        counts = _returned(self._writer.request(delivery), Counts, _WRITER)
         if run.failed:
             return None
         if not (counts.read or counts.changed):
@@ -90,18 +91,19 @@ class ImportController:
         """Have the writers judge the tables, if they can be described without reading them."""
         reader, writers = find(self._reader, Lazy), find_all(self._writer, ChecksTables)
         if reader and reader.reads_lazily and writers:
-            delivery = self._delivery(run)
+            delivery = Delivery(self.tables(run), run)
             if run.failed:
                 raise HeadraceError(run.failed[0].error)
             for writer in writers:
                 writer.check_tables(delivery)
 
-    def _delivery(self, run: RunContext) -> Delivery:
+    def tables(self, run: RunContext, /) -> list[Table]:
+        """Return the reader's tables, as the transforms leave them."""
         found = _returned(self._reader.request(run), Iterable, _READER)
         tables = [_returned(table, Table, _READER) for table in found]
         for transform in self._transforms:
             tables = _transformed(tables, transform, run)
-        return Delivery(tables, run)
+        return tables
 
 
 def _transformed(tables: Sequence[Table], transform: Transform, run: RunContext) -> list[Table]:

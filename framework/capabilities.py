@@ -5,14 +5,14 @@ component that another holds in an attribute. The other capabilities are promise
 which a wrapper could break, so they pass only through one that derives from `Wrapper`.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from .context import RunContext
 from .roles import Delivery
 from .runs import Sample
-from .tables import Schema
+from .tables import Schema, Table
 
 T = TypeVar("T")
 
@@ -70,6 +70,19 @@ class Lazy(Protocol):
 class ChecksTables(Protocol):
     def check_tables(self, delivery: Delivery, /) -> None:
         """Raise `HeadraceError` if a writer could not write these tables. It reads no rows."""
+
+
+@runtime_checkable
+class ReadsTables(Protocol):
+    def tables(self, run: RunContext, /) -> Sequence[Table]:
+        """A controller returns the tables as it would write them, for a preview."""
+        ...
+
+
+@runtime_checkable
+class Detecting(Protocol):
+    detected: Mapping[str, Mapping[str, object]]
+    """By table, the settings that a reader found out for itself in its last request."""
 
 
 @runtime_checkable

@@ -44,7 +44,7 @@ def parser() -> ArgumentParser:
     commands = root.add_subparsers(title="commands", dest="command", metavar="COMMAND")
     root.add_argument("--version", action="store_true", help="show the version and exit")
     _shared(root)
-    root.set_defaults(config=Path("headrace.toml"), log="text", level="INFO")
+    root.set_defaults(config=Path("headrace.toml"), log="text", level=None)
 
     def command(name: str, does: str, **switches: str) -> ArgumentParser:
         about = f"{does[0].upper()}{does[1:]}."
@@ -55,6 +55,22 @@ def parser() -> ArgumentParser:
         return made
 
     as_json = {"json": "print the result as JSON"}
+    guards = {
+        "dry_run": "show what would change, and change nothing",
+        "allow_deletes": "lift the guards against large and cascading deletions",
+    }
+    copy = command("copy", "copy a database, file or service, with no config", **guards, **as_json)
+    copy.add_argument("source", help="a database URL, a file, or an http(s) URL")
+    copy.add_argument("target", help="a database URL, or a file, whose path may hold {table}")
+    copy.epilog = "In single quotes, ${NAME} in a URL takes a password from the environment."
+    preview = command("preview", "show the first rows of a source, and how it is read")
+    preview.add_argument("source", metavar="job_or_file", help="or any source that `copy` takes")
+    preview.add_argument("--rows", type=_within(1, 1000), default=10, help="default: 10")
+    for reading in copy, preview:
+        _repeated(reading, "--table", "NAME", "only this table; for a file, its table's name")
+        _repeated(reading, "--key", "COLUMN", "identifies a row (default: the primary key)")
+        _repeated(reading, "--reader", "KEY=VALUE", "a setting of the reader, such as decimal=,")
+    _repeated(copy, "--writer", "KEY=VALUE", "a setting of the writer, such as on_missing=delete")
     demo = command("demo", "write sample data and a config, and run every job", serve="then serve")
     demo.add_argument("folder", nargs="?", type=Path, default=Path("headrace-demo"))
     command("init", "write a commented config to start from")
@@ -62,26 +78,25 @@ def parser() -> ArgumentParser:
     run = command(
         "run",
         "run one job, once its lane is free",
-        dry_run="show what would change, and change nothing",
         force="bypass Retry",
         full="ignore cursors, and compare every row",
-        allow_deletes="lift the guards against large and cascading deletions",
         queue="leave the run to the service, and return at once",
+        **guards,
         **as_json,
     )
     run.add_argument("job")
     run.add_argument("--by", metavar="NAME", help="who requests it (default: your login name)")
     command("verify", "compare source and target, value by value", **as_json).add_argument("job")
     command("rejects", "list the rows that a job set aside", **as_json).add_argument("job")
-    command("undo", "reverse a data-quality run", **as_json).add_argument("id", type=int)
+    undo = command("undo", "reverse a data-quality run", **as_json)
+    undo.add_argument("id", type=int)
+    undo.add_argument("--started", metavar="TIME", help="picks the run, if the job store was lost")
     serve = command("serve", "run the scheduler, the queue, the API and the dashboard")
     for server in serve, demo:
         server.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
         server.add_argument("--port", type=_within(0, 65535), default=8000, help="default: 8000")
     worker = command("worker", "take runs from the broker, on any number of machines")
-    worker.add_argument(
-        "--queue", action="append", metavar="NAME", help="may be repeated (default: default)"
-    )
+    _repeated(worker, "--queue", "NAME", "a queue to take runs from (default: default)")
     worker.add_argument(
         "--concurrency", type=_within(1, 256), default=4, metavar="N", help="default: 4 at once"
     )
@@ -125,6 +140,11 @@ def _shared(parser: ArgumentParser) -> None:
         (("-v", "--verbose"), "DEBUG", "log details too"),
     ):
         group.add_argument(*flags, dest="level", action="store_const", const=level, help=effect)
+
+
+def _repeated(parser: ArgumentParser, option: str, value: str, about: str) -> None:
+    about = f"{about}; may be repeated"
+    parser.add_argument(option, action="append", default=[], metavar=value, help=about)
 
 
 def _within(low: int, high: int) -> Callable[[str], int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import traceback
 from argparse import Namespace
@@ -24,6 +25,7 @@ from ...framework.wiring.mistakes import located
 from ..app import App, stopping_like_ctrl_c
 from ..running.foreground import Interrupted
 from ..wording import printable
+from .endpoints import Endpoint
 from .logs import logging_to_stderr
 from .progress import progress_bar
 
@@ -42,14 +44,24 @@ class Invocation:
         path: Path = self.arguments.config
         return self._opened(_app_in(path) if path.suffix == ".py" else self._load(path))
 
-    def build(self, document: dict[str, Any]) -> App:
-        """Work on this config instead, with a job store that ends with the process."""
-        self.app = self._opened(self._build(document, store="sqlite://"))
-        return self.app
+    def build_import(self, name: str, reader: Endpoint, writer: Endpoint) -> None:
+        """Work on an app with this one job instead, whose store ends with the process."""
+        job = {"type": "import", "reader": reader.settings, "writer": writer.settings}
+        databases = reader.databases | writer.databases
+        try:
+            app = self._build(databases=databases, jobs={name: job}, store="sqlite://")
+            self.app = self._opened(app)
+            app.jobs.controller(name)
+        except ConfigError as error:  # There is no file in which to look for the key.
+            raise ConfigError(re.sub(r"(?m)^(jobs\.[^.:]+|databases)\.", "", str(error))) from None
 
     def say(self, text: str = "") -> None:
         """Print a result."""
-        print(printable(self._secrets.hide(text)), file=self._out, flush=True)
+        self.print(self._secrets.hide(text))
+
+    def print(self, text: str) -> None:
+        """Print a result that the caller has cleared of secrets."""
+        print(printable(text), file=self._out, flush=True)
 
     def say_json(self, value: Any) -> None:
         """Print records, whose texts the caller has cleared of secrets."""
@@ -66,7 +78,9 @@ class Invocation:
         for stream in sys.stdout, sys.stderr:
             if reconfigure := getattr(stream, "reconfigure", None):
                 reconfigure(errors="backslashreplace")
-        logs = logging_to_stderr(self.arguments.log, self.arguments.level, self._hide)
+        # These two have no history to log for, and their result says it all.
+        usual = "CRITICAL" if self.arguments.command in ("copy", "preview") else "INFO"
+        logs = logging_to_stderr(self.arguments.log, self.arguments.level or usual, self._hide)
         # What a user's component prints must not end up among the results.
         with logs, stopping_like_ctrl_c(), redirect_stdout(sys.stderr):
             try:

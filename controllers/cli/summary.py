@@ -16,11 +16,11 @@ _DIFFERENCES = {
 }
 
 
-def summary(run: Run) -> str:
+def summary(run: Run, headline: str = "") -> str:
     lines = [_parts(run), ""] if run.parts else []
     if details := [line for part in run.parts for line in _details(part, run)]:
         lines += [*details, ""]
-    return "\n".join([*lines, _headline(run)])
+    return "\n".join([*lines, headline or _headline(run)])
 
 
 def _headline(run: Run) -> str:

@@ -21,13 +21,12 @@ from sqlalchemy import Engine
 
 from ..channel import CommunicationChannel
 from ..clock import Clock
-from ..quality import Journal
 from ..secrets import Secrets
 from ..settings import Folder
 from ..store import JobName, JobStore
 from .blueprints import is_database, name_of
 
-BUILT_IN_SERVICES = Clock, Folder, JobName, JobStore, Journal, Secrets
+BUILT_IN_SERVICES = Clock, Folder, JobName, JobStore, Secrets
 
 
 class Need(Enum):

@@ -29,10 +29,8 @@ class Services(Mapping[Any, object]):
                 raise KeyError(annotation)
             case [key]:
                 return self._get(key)
-            case keys:
-                raise ConfigError(
-                    f"{' and '.join(keys)} are each a {annotation.__name__}. Pass one."
-                )
+            case _:
+                raise ConfigError(f"Several services are a {annotation.__name__}. Pass one.")
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._types.values())
