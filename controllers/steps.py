@@ -27,18 +27,18 @@ class StepsController:
             with run.part(name) as part:
                 if run.options.dry_run and not can_dry_run(step):
                     part.notes.append("Skipped: it does not declare supports_dry_run.")
-                elif isinstance(answer := _done(step.request(run)), Counts):
-                    part.counts = answer
+                elif isinstance(result := _done(step.request(run)), Counts):
+                    part.counts = result
             if run.failed:
                 return
 
 
-def _done(answer: object) -> object:
-    """Such an answer stands for work that has not begun, which must not pass for a success."""
-    if isinstance(answer, Coroutine | Generator):
-        answer.close()
+def _done(result: object) -> object:
+    """Such a result stands for work that has not begun, which must not pass for a success."""
+    if isinstance(result, Coroutine | Generator):
+        result.close()
         raise HeadraceError(
-            f"It returned a {type(answer).__name__}, which nothing would run. Use a plain "
+            f"It returned a {type(result).__name__}, which nothing would run. Use a plain "
             "function, which may call asyncio.run()."
         )
-    return answer
+    return result

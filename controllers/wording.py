@@ -14,6 +14,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def outcome(run: Run) -> str:
     """Such as "Failed (timeout)" or "Complete (dry run)"."""
     options = run.options

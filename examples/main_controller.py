@@ -1,6 +1,9 @@
-"""A main controller script: components wired by hand, with no config file.
+"""A main controller script: a daily job that is wired in Python, with no config file.
 
-python examples/main_controller.py SOURCE_URL TARGET_URL
+Set SOURCE_URL and TARGET_URL. Then either run it, or give it to any command:
+
+    python main_controller.py
+    headrace serve -c main_controller.py
 """
 
 import sys
@@ -11,27 +14,27 @@ from headrace.components.readers.sql import SqlReader
 from headrace.components.retry.xml import XmlRetry
 from headrace.components.writers.file import FileWriter
 from headrace.components.writers.sql import SqlWriter
+from headrace.containers import build
 from headrace.controllers.importing import ImportController
-from headrace.framework import FanOut, RunContext
+from headrace.framework import FanOut, Job
 
 
-def main(source: str, target: str) -> int:
-    controller = ImportController(
+def daily(source: SqlDatabase, erp: SqlDatabase) -> ImportController:
+    """Is called for each run, with the databases that its parameters name."""
+    return ImportController(
         retry=XmlRetry(Path("status.xml")),
-        reader=SqlReader(SqlDatabase(source, "source")),
-        writer=FanOut(
-            {
-                "erp": SqlWriter(SqlDatabase(target, "erp")),
-                "drive": FileWriter("{table}-{date}.csv"),
-            }
-        ),
+        reader=SqlReader(source),
+        writer=FanOut({"erp": SqlWriter(erp), "drive": FileWriter("{table}-{date}.csv")}),
     )
-    run = RunContext("Daily")
-    with run.resources:
-        reason = controller.request(run)
-    print(reason or run.counts)
-    return 1 if run.failed else 0
 
+
+app = build(
+    databases={"source": "${SOURCE_URL}", "erp": "${TARGET_URL}"},
+    jobs={"Daily": Job(daily, every="1h")},
+)
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    with app:
+        run = app.run("Daily")
+    print(run.error or run.reason or run.counts)
+    sys.exit(1 if run.error else 0)

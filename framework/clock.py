@@ -14,5 +14,5 @@ class Clock:
         return datetime.now(UTC).astimezone(self.zone)
 
     def wait(self, event: Event, seconds: float) -> bool:
-        """Pause until the event is set or the time is up, and answer whether it was set."""
+        """Pause until the event is set or the time is up, and return whether it was set."""
         return event.wait(seconds)

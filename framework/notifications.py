@@ -33,7 +33,7 @@ class Event(Record):
 
 
 class Notifier(CommunicationChannel[bool, Event], Protocol):
-    """Tells somebody of an event, and answers whether that worked.
+    """Tells somebody of an event, and returns whether that worked.
 
     It hears of the occasions in its attribute `on`, or else of the usual ones.
     """

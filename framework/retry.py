@@ -34,7 +34,7 @@ class RetryState(Record):
 
 @runtime_checkable
 class Retry(CommunicationChannel[bool, date], Protocol):
-    """Is asked with the run's date, and answers whether the job must run."""
+    """Takes the run's date, and returns whether the job must run."""
 
     def request(self, day: date, /) -> bool:
         return self.state(day).due

@@ -1,7 +1,8 @@
 """The roles that a channel can play.
 
 A role is a protocol derived from `CommunicationChannel`. A constructor parameter annotated with
-one is filled from the config, by a table whose `type` names the component.
+one is filled from the config, by a table whose `type` names the component. What else a
+component may declare is in `capabilities`.
 """
 
 from collections.abc import Sequence
@@ -16,38 +17,30 @@ from .tables import Table
 
 @dataclass(frozen=True)
 class Delivery:
-    """What a writer is asked with."""
+    """What a writer takes."""
 
     tables: Sequence[Table]
     run: RunContext
 
 
 class Reader(CommunicationChannel[Sequence[Table], RunContext], Protocol):
-    """Answers lazy tables. One that it cannot describe is left out and reported by `run.fail`."""
+    """Returns lazy tables. One that it cannot describe is left out and reported by `run.fail`."""
 
 
 class Transform(CommunicationChannel[Table, Table], Protocol):
-    """Answers the table, reshaped or as it is.
-
-    It may also have `expect(schemas)`, which sees all the tables first and raises if it misses
-    what it was set up for.
-    """
+    """Returns the table, reshaped or as it is."""
 
 
 class Writer(CommunicationChannel[Counts, Delivery], Protocol):
-    """Pulls each table's pages inside `run.part`, and answers what changed.
-
-    It declares `supports_dry_run` and `supports_verify` if it honours those run options, and a
-    `lane` if jobs that write to the same place should take turns.
-    """
+    """Pulls each table's pages inside `run.part`, and returns what changed."""
 
 
 class Step(CommunicationChannel[object, RunContext], Protocol):
-    """Any work of the user's. If it answers `Counts`, they are recorded."""
+    """Any work of the user's. If it returns `Counts`, they are recorded."""
 
 
 class Controller(CommunicationChannel[Reason | None, RunContext], Protocol):
-    """Lays components out in a workflow. It answers a reason if there was nothing to do.
+    """Lays components out in a workflow. It returns a reason if there was nothing to do.
 
     The run fails if the controller raises, or if one of the run's parts has failed.
     """

@@ -70,7 +70,7 @@ Windows = Annotated[
 
 @dataclass(frozen=True)
 class Schedule:
-    """A timer, by `every` or by `cron`. It answers in UTC, where no hour is repeated."""
+    """A timer, by `every` or by `cron`. Its times are in UTC, where no hour is repeated."""
 
     zone: tzinfo
     every: timedelta | None = None

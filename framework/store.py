@@ -119,7 +119,7 @@ class RunQueueing(Protocol):
         """Store a New run under a fresh id. With an `owner`, only that process can claim it.
 
         If a scheduled run of the job waits already, that one takes a scheduled run's attempt
-        number, and its id is answered. Raises `QueueFull` at `limit`.
+        number, and its id is returned. Raises `QueueFull` at `limit`.
         """
         ...
 
@@ -131,23 +131,23 @@ class RunQueueing(Protocol):
     ) -> tuple[set[int], list[Run]]:
         """In one transaction: save outcomes, and start the next run in each free one of `lanes`.
 
-        Answers the ids of the ended runs that were still this owner's, and the runs started.
+        Returns the ids of the ended runs that were still this owner's, and the runs started.
         """
         ...
 
     def renew(
         self, id: int, owner: str, progress: Run | None = None, log: Sequence[LogLine] = ()
     ) -> Reason | None:
-        """Extend the lease and save the progress. Answers a reason if the run must stop."""
+        """Extend the lease and save the progress. Returns a reason if the run must stop."""
 
     def stop_reason(self, id: int, owner: str) -> Reason | None:
-        """What `renew` would answer, without writing."""
+        """What `renew` would return, without writing."""
 
     def fail(self, id: int, reason: Reason, error: str, *, if_expired: bool = False) -> Run | None:
-        """End a run from outside, and answer it if it had not ended."""
+        """End a run from outside, and return it if it had not ended."""
 
     def cancel(self, id: int) -> Run | None:
-        """End a waiting run and answer it, or leave word for a running one's owner."""
+        """End a waiting run and return it, or leave word for a running one's owner."""
 
     def lanes(self) -> list[Lane]:
         """The lanes that have work."""
@@ -186,7 +186,7 @@ class JobRecords(Protocol):
         """Move each timer on, and queue its run unless paused. For each tick, one caller wins.
 
         A timer that is moved back forgets the ticks that a wrong clock gave it.
-        Answers when each timer is due now, and the lanes and ids of the runs that this call queued.
+        Returns when each timer is due now, and the lanes and ids of the runs that this call queued.
         """
         ...
 
@@ -196,7 +196,7 @@ class JobRecords(Protocol):
         """The value last remembered, or None."""
 
     def remember(self, job: str, key: str, value: Any) -> bool:
-        """Keep a small JSON value. Answers whether it differs, to one of any racing callers."""
+        """Keep a small JSON value. Returns whether it differs, to one of any racing callers."""
         ...
 
 

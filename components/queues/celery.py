@@ -103,7 +103,7 @@ class CeleryQueue:
             publisher.close()
 
     def _deliver(self, publisher: Publisher | None, offers: dict[int, str]) -> Publisher | None:
-        """Send these, or with none try the connection. Answers it if it is still good."""
+        """Send these, or with none try the connection. Returns it if it is still good."""
         try:
             publisher = publisher or self._app.publisher()
             if not offers:

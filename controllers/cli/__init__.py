@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def main(arguments: Sequence[str], load: Callable[[Path], App], build: Callable[..., App]) -> int:
-    """Answers 0 if done or rightly skipped, 1 if the work failed, 2 for wrong usage or config."""
+    """Returns 0 if done or rightly skipped, 1 if the work failed, 2 for wrong usage or config."""
     root = parser()
     if "_ARGCOMPLETE" in os.environ:
         from .completion import complete
@@ -69,7 +69,7 @@ def parser() -> ArgumentParser:
     for reading in copy, preview:
         _repeated(reading, "--table", "NAME", "only this table; for a file, its table's name")
         _repeated(reading, "--key", "COLUMN", "identifies a row (default: the primary key)")
-        _repeated(reading, "--reader", "KEY=VALUE", "a setting of the reader, such as decimal=,")
+        _repeated(reading, "--reader", "KEY=VALUE", "a setting of the reader, such as header_row=3")
     _repeated(copy, "--writer", "KEY=VALUE", "a setting of the writer, such as on_missing=delete")
     demo = command("demo", "write sample data and a config, and run every job", serve="then serve")
     demo.add_argument("folder", nargs="?", type=Path, default=Path("headrace-demo"))

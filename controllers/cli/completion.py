@@ -11,7 +11,7 @@ from argcomplete.completers import FilesCompleter
 
 
 def complete(parser: ArgumentParser) -> None:
-    """Answer the shell, and end the process."""
+    """Reply to the shell, and end the process."""
     completer: Any = _values
     autocomplete(parser, always_complete_options=False, default_completer=completer)
 

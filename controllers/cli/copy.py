@@ -2,16 +2,12 @@
 
 from pathlib import Path
 
-from ...framework import ConfigError, Reason, Run, RunOptions, Status
-from .endpoints import Endpoint, endpoint, job_name, source, toml_lines
+from ...framework import ConfigError, Reason, Run, RunOptions
+from ..wording import count
+from .endpoints import Endpoint, endpoint, hint, job_name, source, toml_lines
 from .invocation import Invocation
 from .run import report
 from .summary import summary
-
-_SETTINGS_HINT = (
-    "A setting that a message names goes on this command line, such as "
-    "--reader decimal=, or --writer adopt=true."
-)
 
 
 def main(call: Invocation) -> int:
@@ -28,27 +24,26 @@ def main(call: Invocation) -> int:
     run = call.execute(name, RunOptions(dry_run=given.dry_run, allow_deletes=given.allow_deletes))
     if given.json:
         return report(call, run)
-    call.say(summary(run, _headline(run)))
-    if run.status is Status.FAILED:
-        call.say(f"\n{_SETTINGS_HINT}" * (" = " in str(run.error)))
+    call.say(text := summary(run, _headline(run)))
+    for line in call.app.store.history.log(run.id):
+        if line.level == "WARNING" and line.message.split(": ", 1)[-1] not in text:
+            call.say(f"Warning: {line.message}")
+    if run.error:
         return 1
-    call.say(
-        f"\nTo make this a job, put these lines in headrace.toml, for `headrace run {name}`:\n"
-    )
+    call.say(f"\nWith these lines in headrace.toml, this is the job `headrace run {name}`:\n")
     call.print(_config(name, reader, writer, call))
     return 0
 
 
 def _headline(run: Run) -> str:
-    counts = run.counts
     if run.error:
-        return f"The copy failed. {run.error}"
+        return f"The copy failed. {run.error}{hint(run.error)}"
     if run.reason is Reason.NO_DATA:
         return "The source has no rows, so nothing was copied."
-    changes = ", ".join(f"{count:,} {word}" for word, count in counts if count and word != "read")
-    if run.options.dry_run:
-        return f"Nothing was changed. Of {counts.read:,} rows read, a copy would leave {changes}."
-    return f"Read {counts.read:,} rows: {changes}."
+    (_, read), *outcomes = run.counts
+    told = ", ".join(f"{rows:,} {word}" for word, rows in outcomes if rows)
+    dry = " This was a dry run, so nothing has changed." if run.options.dry_run else ""
+    return f"Read {count(read, 'row')}: {told}.{dry}"
 
 
 def _config(name: str, reader: Endpoint, writer: Endpoint, call: Invocation) -> str:

@@ -1,15 +1,16 @@
-"""Turns the addresses of a command line into the config that reads or writes them, and prints it."""
+"""Turns the addresses on a command line into a config, and spells that out as TOML."""
 
 import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from ...framework import ConfigError
 from ...framework.secrets import Secrets
+from ...framework.wiring.variables import expand
 
 _FILE_SCHEMES = "", "smb", "sftp", "s3"
 _SQLITE_SUFFIXES = ".db", ".sqlite", ".sqlite3"
@@ -25,8 +26,9 @@ class Endpoint:
 
 def endpoint(address: str, name: str, options: Sequence[str]) -> Endpoint:
     """`name` is for a database under [databases]. `options` are further settings, as KEY=VALUE."""
-    scheme = address.partition("://")[0].lower() if "://" in address else ""
-    if not scheme and address.lower().endswith(_SQLITE_SUFFIXES):
+    meant = _expanded(address).lower()
+    scheme = meant.partition("://")[0] if "://" in meant else ""
+    if not scheme and meant.endswith(_SQLITE_SUFFIXES):
         scheme, address = "sqlite", f"sqlite:///{address}"
     if scheme in ("http", "https"):
         found = Endpoint({"type": "http", "url": address})
@@ -55,16 +57,29 @@ def source(
 
 
 def job_name(address: str) -> str:
-    """Return a name that tells sources apart, as a target's tables belong to the job that made them."""
-    server, _, path = address.partition("?")[0].rpartition("@")[2].split("://")[-1].partition("/")
-    if "://" not in address:
-        server, path = "", address.replace("\\", "/")
-    words = PurePosixPath(path).stem, "" if server in ("localhost", "127.0.0.1") else server
-    return "-".join(re.findall(r"\w+", " ".join(words)))[:100] or "Copy"
+    """Return a name that tells sources apart, as a table belongs to the job that made it."""
+    scheme, _, rest = _blanked(_expanded(address)).rpartition("://")
+    if scheme in ("", "sqlite"):
+        path = Path(rest[1:] if scheme else rest).resolve()
+        where = path.parent.name
+    else:
+        server, _, below = rest.partition("?")[0].rpartition("@")[2].partition("/")
+        path, where = Path(below), "" if server in ("localhost", "127.0.0.1") else server
+    return "-".join(re.findall(r"\w+", f"{path.stem} {where}"))[:100] or "Copy"
+
+
+def hint(error: str) -> str:
+    """Messages name settings as a config file has them. Return how to give one here."""
+    if not re.search(r" = |\b[Ss]et ", error):
+        return ""
+    return (
+        "\n\nHere, a setting follows --reader or --writer: for example --reader footer_rows=1, "
+        "or --writer adopt=true."
+    )
 
 
 def toml_lines(table: Mapping[str, Any], secrets: Secrets, variable: str = "") -> Iterator[str]:
-    """Yield a line for each key. A secret becomes a variable, named for the keys that lead to it."""
+    """Yield a line for each key. A secret becomes a variable, named for the keys above it."""
     for key, value in table.items():
         yield f"{_key(key)} = {_value(value, secrets, f'{variable}_{key}')}"
 
@@ -87,7 +102,16 @@ def _without_secrets(url: str, name: str) -> str:
         word = re.sub(r"\W", "_", found[1] or "password").upper()
         return found[0].replace("***", f"${{{name}_{word}}}")
 
-    return re.sub(r"(?:([\w.-]+)=|:)\*\*\*", variable, Secrets().hide(url))
+    return re.sub(r"(?:([\w.-]+)=|:)\*\*\*", variable, _blanked(url))
+
+
+def _blanked(url: str) -> str:
+    """A shell lets a password have blanks and quotes, which end a URL in any other text."""
+    return Secrets().hide(re.sub(r"[\s'\"](?=.*@)", "_", url) if "://" in url else url)
+
+
+def _expanded(address: str) -> str:
+    return expand({"address": address}, Secrets())["address"]
 
 
 def _key(key: str) -> str:

@@ -74,7 +74,7 @@ class Invocation:
             return self.app.execute(job, options, by, watch)
 
     def perform(self, command: Callable[[Invocation], int]) -> int:
-        """Do the command, and answer the exit status."""
+        """Do the command, and return the exit status."""
         for stream in sys.stdout, sys.stderr:
             if reconfigure := getattr(stream, "reconfigure", None):
                 reconfigure(errors="backslashreplace")

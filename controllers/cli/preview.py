@@ -1,18 +1,21 @@
 """headrace preview JOB_OR_FILE"""
 
+import re
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ...framework import ConfigError, Controller, Kind, RunContext, RunOptions, Table
+from ...framework import ConfigError, Controller, RunContext, RunOptions, Table
 from ...framework.capabilities import Detecting, ReadsTables, find, find_all
 from ...framework.samples import masked
-from .endpoints import Endpoint, source, toml_lines
+from ..wording import count
+from .endpoints import Endpoint, hint, source, toml_lines
 from .invocation import Invocation
 from .text import cell
 from .text import table as grid
+
+_UNNAMED = "the preview"
 
 
 def main(call: Invocation) -> int:
@@ -25,8 +28,8 @@ def main(call: Invocation) -> int:
         for table in reading.tables(run):
             with run.part(table.name):
                 call.say("\n".join(_lines(table, call.arguments.rows, controller, run)) + "\n")
-    for part in run.failed:
-        call.say(f"{part.name} cannot be read: {part.error}")
+    if errors := "\n".join(f"{part.name} cannot be read: {part.error}" for part in run.failed):
+        call.say(errors + hint(errors) * (job == _UNNAMED))
     return int(bool(run.failed))
 
 
@@ -34,26 +37,31 @@ def _job(call: Invocation) -> str:
     """Return the name of a job of the config, or of one that is made for an address."""
     given = call.arguments
     named: str = given.source
-    is_address = "/" in named or "\\" in named or Path(named).is_file()
-    if not is_address and (
-        not Path(named).suffix or (given.config.exists() and named in call.app.jobs)
-    ):
+    if _is_job(named, call):
         if given.table or given.key or given.reader:
             raise ConfigError("--table, --key and --reader go with a file or URL, not with a job.")
         return named
     unused = Endpoint({"type": "file", "path": "{table}.csv"})
-    call.build_import("preview", source(named, given.table, given.key, given.reader), unused)
-    return "preview"
+    call.build_import(_UNNAMED, source(named, given.table, given.key, given.reader), unused)
+    return _UNNAMED
+
+
+def _is_job(name: str, call: Invocation) -> bool:
+    """A job's name may have a dot. The config is read only if that leaves a doubt."""
+    if re.search(r"[/\\$]", name) or Path(name).is_file():
+        return False
+    return "." not in name or (call.arguments.config.exists() and name in call.app.jobs)
 
 
 def _lines(table: Table, limit: int, controller: Controller, run: RunContext) -> Iterator[str]:
     schema = table.schema
-    with closing(table.pages()) as pages:
-        rows = list(islice((row for page in pages for row in page.data), limit + 1))
-    count = table.expected if len(rows) > limit else len(rows)
-    size = f"more than {limit}" if count is None else f"{count:,}"
+    rows = list(islice((row for page in table.pages() for row in page.data), limit + 1))
+    size = count(len(rows), "row")
+    if len(rows) > limit:
+        about = table.expected or 0
+        size = f"about {about:,} rows" if about > limit else f"more than {count(limit, 'row')}"
     key = f"key {', '.join(schema.key)}" if schema.key else "no key"
-    yield f"{table.name}: {size} rows, {key}\n"
+    yield f"{table.name}: {size}, {key}\n"
 
     cells = [[_shown(*each, run) for each in zip(schema.names, row, strict=True)] for row in rows]
     yield grid(schema.names, [[str(column.type) for column in schema.columns], *cells[:limit]])
@@ -75,8 +83,6 @@ def _pinned(table: Table, controller: Controller) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for reader in find_all(controller, Detecting):
         settings |= reader.detected.get(table.name, {})
-    types = (column.type for column in table.schema.columns)
-    columns = {
-        t.inferred_from: str(t) for t in types if t.inferred_from and t.kind is not Kind.OTHER
-    }
+    inferred = (column.type for column in table.schema.columns if column.type.inferred_from)
+    columns = {type.inferred_from: str(type) for type in inferred}
     return settings | ({"columns": columns} if columns else {})

@@ -22,7 +22,7 @@ def main(call: Invocation) -> int:
 
 
 def report(call: Invocation, run: Run) -> int:
-    """Print a run, and answer the exit status that goes with it."""
+    """Print a run, and return the exit status that goes with it."""
     if getattr(call.arguments, "json", False):
         call.say_json(run)
     else:

@@ -1,6 +1,6 @@
 """Sample data, and a config with a job of every kind.
 
-Each family of jobs is a module, whose `create(folder)` writes its data and answers its piece of
+Each family of jobs is a module, whose `create(folder)` writes its data and returns its piece of
 the config.
 """
 
@@ -31,7 +31,7 @@ gateway = "sqlite:///gateway.db"
 
 
 def create(folder: Path) -> bool:
-    """Write the demo, or answer False if it is there. No file is ever overwritten."""
+    """Write the demo, or return False if it is there. No file is ever overwritten."""
     try:
         config = folder / CONFIG
         if config.is_file() and _TITLE.encode() in config.read_bytes():

@@ -35,7 +35,7 @@ class Foreground:
         self._runner, self._store, self._finisher = runner, store, finisher
 
     def run(self, request: Run, watch: Watch | None = None) -> Run:
-        """Answer the outcome of the last attempt."""
+        """Return the outcome of the last attempt."""
         self._runner.open()
         while True:
             run, ended_here = self._attempt(request, watch)
@@ -57,7 +57,7 @@ class Foreground:
             raise Interrupted(self._cancel(run, active)) from None
 
     def _turn(self, run: Run) -> ActiveRun | None:
-        """Wait for the lane. Answers None if the run was ended meanwhile."""
+        """Wait for the lane. Returns None if the run was ended meanwhile."""
         log, away_since = logger.bind(job=run.job, run=run.id), None
         for tries in count():
             try:

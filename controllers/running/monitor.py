@@ -79,7 +79,7 @@ class Monitor:
         if not self._jobs.retries(job):
             return Report(late=self._is_late(job, job_state, None))
         try:
-            state = self._probers[job].start().answer()
+            state = self._probers[job].start().result()
         except Exception as error:  # While Retry's values cannot be read, no run can succeed.
             return Report(self._is_overdue(job, job_state), problem=self._secrets.hide(str(error)))
         return Report(self._is_late(job, job_state, state), state)
@@ -176,7 +176,7 @@ class Monitor:
             memory.remember(job, key, before)
 
     def _tell(self, notifier: Notifier, occasion: Occasion, job: str, run: Run | None) -> bool:
-        """Answers False if the notifier wanted to hear of it, and did not get it through."""
+        """Returns False if the notifier wanted to hear of it, and did not get it through."""
         if occasion not in occasions_of(notifier):
             return True
         try:

@@ -61,18 +61,18 @@ class Health:
         return self._probe(self._service.trouble())
 
     def store(self) -> Probe:
-        return self._answer(self._store.start())
+        return self._result(self._store.start())
 
     def databases(self) -> dict[str, Probe]:
         started = {name: prober.start() for name, prober in self._databases.items()}
-        return {name: self._answer(prober) for name, prober in started.items()}
+        return {name: self._result(prober) for name, prober in started.items()}
 
     def _check(self, check: Callable[..., CheckResult], *arguments: str) -> Probe:
         return self._probe(" ".join(check(*arguments).errors) or None)
 
-    def _answer(self, prober: Prober[Probe]) -> Probe:
+    def _result(self, prober: Prober[Probe]) -> Probe:
         try:
-            return prober.answer()
+            return prober.result()
         except HeadraceError as silence:
             return self._probe(str(silence))
 

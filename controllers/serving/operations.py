@@ -75,7 +75,7 @@ class Operations:
         )
 
     def submit(self, job: str, requested_by: str, options: RunOptions | None = None) -> Run:
-        """Queue a run, whatever the switches and pauses say, and answer it at once."""
+        """Queue a run, whatever the switches and pauses say, and return it at once."""
         draft = self.draft(job, requested_by, options)
         run = self._store.runs.add(draft, limit=self._max_queued)
         if self.queue:
@@ -88,7 +88,7 @@ class Operations:
         raise NotFound(f"There is no run {id}. The history lists those that are kept.")
 
     def cancel(self, id: int) -> Run:
-        """End a waiting run, or tell a running one to stop. Answers the run as it is now."""
+        """End a waiting run, or tell a running one to stop. Returns the run as it is now."""
         if (run := self.get(id)).ended:
             raise AlreadyEnded(f"Run {id} has ended already: it is {run.status}.")
         if not self._store.runs.cancel(id):

@@ -49,7 +49,7 @@ class Scheduler:
         self._rewind(now)
 
     def tick(self) -> float | None:
-        """Queue a run for each job that is due, and answer the seconds until the next one is."""
+        """Queue a run for each job that is due, and return the seconds until the next one is."""
         now = self._clock.now().astimezone(UTC)
         if now < self._seen - _SKEW:
             self._rewind(now)

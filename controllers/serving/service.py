@@ -110,7 +110,7 @@ class Service:
         return self._queue.trouble
 
     def _repeat(self, name: str, duty: Callable[[], float], stopping: Event) -> None:
-        """A duty answers the seconds until its next turn. An error is logged once, and retried."""
+        """A duty returns the seconds until its next turn. An error is logged once, and retried."""
         pause = 0.0
         while not stopping.wait(pause):
             try:

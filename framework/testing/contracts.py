@@ -67,9 +67,9 @@ class ReaderContract:
 
 
 class WriterContract:
-    """Fixtures: `writer`; and `written`, a function that answers the rows of its table "people".
+    """Fixtures: `writer`; and `written`, a function that returns the rows of its table "people".
 
-    Without such a table, that function answers an empty list.
+    Without such a table, that function returns an empty list.
     """
 
     RECORDS = (
@@ -151,7 +151,7 @@ class RetryContract:
 
 class QualityTaskContract:
     """Fixtures: `task`; `connection`, to a database in which it has something to find; and
-    `snapshot`, a function that answers all that the task might change."""
+    `snapshot`, a function that returns all that the task might change."""
 
     def perform(self, task: QualityTask, connection: Connection, run: RunContext) -> Findings:
         assignment = Assignment(connection, run)
@@ -191,7 +191,7 @@ class QualityTaskContract:
 
 
 class NotifierContract:
-    """Fixtures: `notifier`; `received`, a function that answers the text of each message that has
+    """Fixtures: `notifier`; `received`, a function that returns the text of each message that has
     arrived; and `unreachable`, a notifier of the same kind whose service is away."""
 
     EVENT = Event(

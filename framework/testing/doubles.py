@@ -31,7 +31,7 @@ class ManualClock(Clock):
 
 
 class MemoryReader(Reader):
-    """Answers the given tables, and one for each keyword: `MemoryReader(members=[{"id": 1}])`."""
+    """Returns the given tables, and one for each keyword: `MemoryReader(members=[{"id": 1}])`."""
 
     def __init__(self, *tables: Table, **records: Iterable[Mapping[str, Any]]) -> None:
         self.tables = [*tables, *(Table.of(name, rows) for name, rows in records.items())]

@@ -9,9 +9,9 @@ from ....framework import ConfigError, Run, RunOptions
 from ...app import App
 from ...data_quality import undoing
 from ...serving.operations import MAX_REQUESTER, AlreadyEnded
+from ...wording import count
 from .sessions import LIFETIME, SIGN_IN, BrowserSessions
 from .visits import HtmlPage, Redirect, Visit
-from .words import count
 
 _YEAR = 365 * 86400
 

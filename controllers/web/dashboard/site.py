@@ -73,7 +73,7 @@ class Site:
                 self._web.add_route(path, self._endpoint(view), [method], include_in_schema=False)
 
     def _add_static(self, name: str, kind: str) -> str:
-        """Answers the file's address, which changes with its content and so may be cached."""
+        """Returns the file's address, which changes with its content and so may be cached."""
         content = (Path(__file__).parent / "static" / name).read_bytes()
 
         async def endpoint(_: Request) -> Response:

@@ -1,4 +1,4 @@
-"""What a view is asked with, and what it answers."""
+"""What a view takes, and what it returns."""
 
 import re
 from collections.abc import Mapping, Sequence

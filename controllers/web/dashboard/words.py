@@ -9,7 +9,7 @@ from typing import Any
 
 from ....framework import Counts, Part, Reason, Run, Status
 from ....framework.wiring.blueprints import Blueprint, DatabaseRef
-from ...wording import outcome, printable, took
+from ...wording import count, outcome, printable, took
 
 _NEAR = {-1: "Yesterday", 0: "Today", 1: "Tomorrow"}
 
@@ -76,10 +76,6 @@ def tone(work: Run | Part) -> str:
     if work.status is Status.COMPLETE:
         return "idle" if reason else "good"
     return "busy" if work.status is Status.PROCESSING else "waiting"
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def changes(counts: Counts) -> str:

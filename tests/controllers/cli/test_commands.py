@@ -6,14 +6,10 @@ import subprocess
 import sys
 from contextlib import closing, suppress
 from importlib.metadata import version
-from types import SimpleNamespace
 
 import pytest
 from projects import eventually, job, running
 from servers import free_port
-
-from headrace.containers import build, load
-from headrace.controllers import cli
 
 IMPORT = """
 [databases]
@@ -25,18 +21,6 @@ type = "import"
 reader = { type = "sql", database = "shop" }
 writer = { type = "sql", database = "erp", max_rejected = 1 }
 """
-
-
-@pytest.fixture
-def headrace(project, capsys, monkeypatch):
-    monkeypatch.chdir(project.folder)
-
-    def call(*arguments):
-        status = cli.main(arguments, load, build)
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=status, out=out, err=err)
-
-    return call
 
 
 def sql(path, script):

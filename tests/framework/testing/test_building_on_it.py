@@ -177,7 +177,7 @@ def test_explain_shows_the_wiring_and_no_secret(config):
     lines = headrace("explain", "Members", "-c", config).splitlines()
     assert "  reader: sql (headrace.components.readers.sql.SqlReader)" in lines
     assert "    database: database erp (postgresql://127.0.0.1:1/erp)" in lines
-    assert '    on_missing = "keep" (default)' in lines
+    assert '    on_drift = "evolve" (default)' in lines
     assert "hunter-two" not in "".join(lines)
 
 
@@ -232,9 +232,10 @@ def test_the_example_plug_in_works_through_its_entry_point(tmp_path, shop):
     assert "secret: secret, required" in listed
 
 
-def test_the_example_script_delivers_once_a_day(tmp_path, shop):
-    script = [sys.executable, ROOT / "examples/main_controller.py"]
-    command = [*script, "sqlite:///shop.db", "sqlite:///erp.db"]
+def test_the_example_script_delivers_once_a_day(tmp_path, shop, monkeypatch):
+    monkeypatch.setenv("SOURCE_URL", "sqlite:///shop.db")
+    monkeypatch.setenv("TARGET_URL", "sqlite:///erp.db")
+    command = [sys.executable, ROOT / "examples/main_controller.py"]
     first, second = (subprocess.check_output(command, cwd=tmp_path, text=True) for _ in range(2))
     assert "inserted=2" in first
     assert second.strip() == "already_done"
