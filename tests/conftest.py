@@ -1,19 +1,37 @@
 """Real databases for every test. Servers start when first asked for."""
 
 import os
+import re
+import subprocess
+import sys
 from contextlib import ExitStack, suppress
 from itertools import count
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 from loguru import logger
-from servers import MariaDB, NotInstalled, PgBouncer, PostgreSQL
+from servers import Daemon, MariaDB, NotInstalled, PgBouncer, PostgreSQL
 
 from headrace.components.databases import SqlDatabase
 
 pytest_plugins = ["deliveries", "project_fixtures"]
 
 ENGINES = ["sqlite", "postgresql", "mariadb"]
+SERVERS = {"postgresql", "mariadb", "firebird", "brokers", "browser"}
+"""As the name of a fixture or of a parameter's value."""
+SLOW = {
+    "test_dashboard_pages",
+    "test_docs",
+    "test_filesystems",
+    "test_firebird",
+    "test_mssql_statements",
+    "test_packaging",
+    "test_quality_demo",
+    "test_quality_sql_server",
+    "test_second_day",
+    "test_serving",
+}
+"""Whole files. Property tests count as slow too, and any other test can be marked so."""
 
 settings.register_profile(
     "seeded",
@@ -27,6 +45,43 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all-servers", action="store_true", help="fail where a server is missing")
+    parser.addoption("--quick", action="store_true", help="only what is fast and needs no server")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "server: needs a server; set from its fixtures")
+    config.addinivalue_line("markers", "slow: takes about a second or more; --quick leaves it out")
+    if config.getoption("--quick"):
+        config.option.markexpr = "not server and not slow"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        words = {word for value in given for word in re.findall(r"\w+", str(value)[:100])}
+        if SERVERS & {*item.fixturenames, *words}:
+            item.add_marker("server")
+        if item.path.stem in SLOW or is_hypothesis_test(item.function):
+            item.add_marker("slow")
+    return (yield)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_process_when_quick(request):
+    """Skips the tests that show only once they run that they need a server or a command."""
+
+    def start(process, command, *others, **named):
+        if command[0] == sys.executable:
+            pytest.skip("it starts a process")
+        popen(process, command, *others, **named)
+
+    popen = subprocess.Popen.__init__
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--quick"):
+            patch.setattr(Daemon, "__init__", lambda _: pytest.skip("it needs a server"))
+            patch.setattr(subprocess.Popen, "__init__", start)
+        yield
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,11 +5,13 @@ import os
 import signal
 import time
 from contextlib import suppress
+from runpy import run_path
 
 import pytest
 from brokers import Relay
 from cluster import job, until
 from kombu.exceptions import ChannelError
+from projects import ended
 
 from headrace.components.queues import celery
 from headrace.framework import HeadraceError, Reason, Status
@@ -190,3 +192,28 @@ def test_tls_checks_the_certificate_and_its_host(broker, certificates, monkeypat
     check("127.0.0.1")
     with pytest.raises(HeadraceError, match="Hostname mismatch"):
         check("localhost")
+
+
+def test_a_worker_does_a_job_that_is_wired_in_python(brokers, new_database, project, monkeypatch):
+    monkeypatch.setenv("STORE", new_database("postgresql").config_url)
+    monkeypatch.setenv("BROKER", brokers("redis").url)
+    (project / "wired.py").write_text(
+        """if True:
+        import os
+        from headrace.containers import build
+        from headrace.controllers.steps import StepsController
+        from headrace.framework import Job
+
+        def tell(run):
+            run.plan(str(os.getpid()))
+
+        steps = {"type": "steps", "steps": [{"type": tell}]}
+        jobs = {"Made": Job(lambda: StepsController({"tell": tell})), "Listed": steps}
+        app = build(jobs=jobs, store="${STORE}", broker="${BROKER}")
+        """
+    )
+    worker = project.start("worker", "-c", "wired.py")
+    with run_path(str(project / "wired.py"))["app"] as app, app.service:
+        for name in app.jobs:
+            run = ended(app, app.operations.submit(name, "kim").id)
+            assert (run.error, run.parts[1].name) == (None, str(worker.pid))

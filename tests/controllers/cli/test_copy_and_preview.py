@@ -61,7 +61,7 @@ def test_a_table_of_someone_else_s_or_from_another_source_is_not_overwritten(hea
     save("south/sales.csv", "id,region\n1,south\n")
     assert headrace("copy", "north/sales.csv", "erp.db", "--key", "id").status == 0
     refused = headrace("copy", "south/sales.csv", "erp.db", "--key", "id")
-    assert (refused.status, "sales-north" in refused.out) == (1, True)
+    assert (refused.status, "did not create" in refused.out) == (1, True)
     assert "north" in headrace("preview", "erp.db", "--table", "sales").out
 
 

@@ -1,9 +1,16 @@
 """What an operator does, in headless Chromium."""
 
 import re
+from threading import Thread
 
 import pytest
+import uvicorn
+from fastapi import FastAPI
 from playwright.sync_api import expect
+from projects import eventually
+from servers import free_port
+
+from headrace.containers import build
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -147,6 +154,30 @@ def test_signing_in_leads_to_the_page_that_was_asked_for(serve, page):
     expect(page.get_by_role("heading")).to_have_text("Sign in")
     page.goto(f"{service.url}/importer")
     expect(page.get_by_role("heading")).to_have_text("Sign in")
+
+
+def test_mounted_in_another_app_it_stays_under_its_prefix(page, tmp_path):
+    jobs = {"Tidy": {"type": "steps", "steps": [lambda run: None]}}
+    app = build(jobs=jobs, token="open sesame", folder=tmp_path)
+    (web := FastAPI(lifespan=app.lifespan)).mount("/back office", app.asgi())
+    server = uvicorn.Server(uvicorn.Config(web, port=(port := free_port()), log_config=None))
+    (thread := Thread(target=server.run)).start()
+    root, asked = f"http://127.0.0.1:{port}/back%20office/", []
+    try:
+        eventually(lambda: server.started)
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(root)
+        page.get_by_label("Token").fill("open sesame")
+        press(page, "Sign in")
+        start(page, "Tidy")
+        expect(page.locator("#job-Tidy")).to_contain_text("Complete")
+        page.get_by_role("link", name="Job History").click()
+        expect(page).to_have_url(f"{root}history")
+        assert [url for url in asked if not url.startswith(root)] == []
+    finally:
+        server.should_exit = True
+        thread.join()
+        app.close()
 
 
 def test_a_run_is_started_by_keyboard_alone(serve, page):
