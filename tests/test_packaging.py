@@ -42,7 +42,7 @@ def test_the_demo_runs_from_a_wheel_and_from_git_beside_the_users_own_modules(tm
     source, home = tmp_path / "source", tmp_path / "home"
     for name in FOLDERS:
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for file in filter(Path.is_file, ROOT.iterdir()):
+    for file in filter(Path.is_file, ROOT.glob("[!.]*")):  # In a work tree, .git is a file.
         shutil.copy(file, source)
     git = "git", "-c", "user.name=Test", "-c", "user.email=test@example.com"
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
