@@ -44,7 +44,10 @@ _TRIGGER_GRANT = re.compile(r"GRANT [^`]*\b(?:ALL PRIVILEGES|TRIGGER)\b.* ON (.+
 
 
 class MySqlSql(RepairSql):
-    prefers_in = True
+    def absent(self, columns: Sequence[Sql], query: Query, within: Query | None = None) -> Sql:
+        # Outside a plain SELECT, only IN keeps the query's rows rather than running it again.
+        # Not in a CASE, as for SQLite: MySQL 8.0 then misses rows.
+        return self._among_within(columns, query, within).is_not(sa.true())
 
     def equal(self, left: Sql, right: Sql) -> Sql:
         return left.is_not_distinct_from(right)

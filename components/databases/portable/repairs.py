@@ -73,8 +73,6 @@ class RepairSql:
 
     loosely_typed: ClassVar[bool] = False
     """Whether a column of numbers can hold text."""
-    prefers_in: ClassVar[bool] = False
-    """Whether NOT EXISTS may run its query again for every row, while IN keeps the query's rows."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
@@ -89,12 +87,8 @@ class RepairSql:
 
         `within` is a hint: it has all the values that will be asked about.
         """
-        if not self.prefers_in:
-            rows = query.subquery()
-            return ~sa.exists(1).where(all_equal(columns, list(rows.c))).correlate_except(rows)
-        if within is not None:
-            query = query.where(self.among(list(query.selected_columns), within))
-        return sa.case((self.among(columns, query), 0), else_=1) == 1
+        rows = query.subquery()
+        return ~sa.exists(1).where(all_equal(columns, list(rows.c))).correlate_except(rows)
 
     def unmatched(self, query: Query, own: Sequence[Sql], other: Query, lead: bool = True) -> Query:
         """Return the rows of a whole table whose `own` values are absent from another query.
@@ -161,6 +155,12 @@ class RepairSql:
             case (Kind.TEXT, Kind.TEXT) | (Kind.BINARY, Kind.BINARY):
                 return target.padded
         return (source.kind, target.kind) != (Kind.DATE, Kind.TIMESTAMP)
+
+    def _among_within(self, columns: Sequence[Sql], query: Query, within: Query | None) -> Sql:
+        """For an `absent` that is made of IN, which reads all of its query."""
+        if within is not None:
+            query = query.where(self.among(list(query.selected_columns), within))
+        return self.among(columns, query)
 
 
 def _places(type: ColumnType) -> int | None:

@@ -40,7 +40,11 @@ def _is_time(column: Sql) -> Sql:
 
 
 class SqliteSql(RepairSql):
-    loosely_typed = prefers_in = True
+    loosely_typed = True
+
+    def absent(self, columns: Sequence[Sql], query: Query, within: Query | None = None) -> Sql:
+        # NOT EXISTS would run the query again for every row.
+        return sa.case((self._among_within(columns, query, within), 0), else_=1) == 1
 
     def unmatched(self, query: Query, own: Sequence[Sql], other: Query, lead: bool = True) -> Query:
         (table,), rows = query.get_final_froms(), numbered(other).subquery("_other")

@@ -27,7 +27,7 @@ class Recorder:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._journal = workspace, JournalTable(workspace)
         self._has_journal = False
-        self._undo_tables: dict[tuple[str, bool], Name] = {}
+        self._undo_tables: dict[object, Name] = {}
         self._entries = count(secrets.randbits(40) << 22)
 
     def commit(self, work: Callable[[], T]) -> T:
@@ -62,19 +62,21 @@ class Recorder:
         new: ColumnNames,
     ) -> Change:
         """Return a change without rows. A rehearsal's undo table is temporary."""
-        workspace = self._workspace
-        label, shape = undo_table(workspace.sql, table, old, new)
-        if (label, rehearsal) not in self._undo_tables:
-            if workspace.find(table.name):  # In a rehearsal, an archive may not be there yet.
-                require_undoable(workspace, table.name)
-            if rehearsal:
-                name = workspace.temporary(shape)
-            else:
-                name = self.ensure(workspace.catalog.bookkeeping(label), shape, [ENTRY]).name
-                workspace.session.storage.allow_changes(name)
-            self._undo_tables[label, rehearsal] = name
-        store = self._undo_tables[label, rehearsal]
+        if (shape := (rehearsal, table.name, old, new)) not in self._undo_tables:
+            self._undo_tables[shape] = self._open(rehearsal, table, old, new)
+        store = self._undo_tables[shape]
         return Change(action, table.name, key, old, new, store, next(self._entries))
+
+    def _open(self, rehearsal: bool, table: UserTable, old: ColumnNames, new: ColumnNames) -> Name:
+        workspace = self._workspace
+        if workspace.find(table.name):  # In a rehearsal, an archive may not be there yet.
+            require_undoable(workspace, table.name)
+        label, shape = undo_table(workspace.sql, table, old, new)
+        if rehearsal:
+            return workspace.temporary(shape)
+        name = self.ensure(workspace.catalog.bookkeeping(label), shape, [ENTRY]).name
+        workspace.session.storage.allow_changes(name)
+        return name
 
     def _create(self, create: Callable[[], object]) -> None:
         """Create a table if it is missing, which another job may be doing just now."""
