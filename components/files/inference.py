@@ -137,7 +137,8 @@ class _SpooledColumn:
 
     def read(self, spelling: Spelling) -> Reading:
         def respelled(part: Array) -> Array | None:
-            read = spelling.read(part := cleaned(part))
+            if (read := spelling.read(part)).null_count > part.null_count:
+                read = spelling.read(part := cleaned(part))
             if read.null_count == part.null_count:
                 return read
             self._odd = part.filter(read.is_null()).drop_null()[:16]

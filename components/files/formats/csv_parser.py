@@ -143,19 +143,30 @@ class CsvParser:
             return ""
         separator = rf"\x{{{ord(self._separator):x}}}"
         ends, inside = rf"{separator}\r\n", '(?:[^"]|"")*'
+        bare, lenient = f'[^"{ends}]*', f'[^"{ends}][^{ends}]*|'  # The latter takes 5" as well.
 
-        def consists_of(inside: str, unquoted: str) -> bool:
-            field = f'(?:"{inside}" *|{unquoted})[{ends}]'
+        def consists_of(text: bytes, inside: str, unquoted: str, blanks: str = " *") -> bool:
+            field = f'(?:"{inside}"{blanks}|{unquoted})[{ends}]'
             return some(matches(pa.array([text], pa.binary()), f"(?:{field})*"))
 
-        escaped = b"\\" in text and b'\\"' in text and not consists_of(inside, f'[^"{ends}]*')
-        if escaped and consists_of(r'(?:[^"\\]|\\(?s:.))*', f'[^"{ends}]*'):
+        escaped = b"\\" in text and b'\\"' in text and not consists_of(text, inside, bare)
+        if escaped and consists_of(text, r'(?:[^"\\]|\\(?s:.))*', bare):
             return _BACKSLASH
         if self._separator in "\t|":  # There, what looks like several rows most likely is.
             inside = rf'(?:(?:[^"{separator}]|"")*|(?:[^"\r\n]|"")*)'
-        if self._quotes or consists_of(inside, f'[^"{ends}][^{ends}]*|'):
+        elif consists_of(_around_quotes(text), inside, lenient, blanks=""):
+            return ""
+        if self._quotes or consists_of(text, inside, lenient):
             return ""
         return "quotes = false if the file does not quote its fields, or else true"
+
+
+def _around_quotes(text: bytes) -> bytes:
+    """Return the quotes and the bytes beside them, which show where fields begin and end too."""
+    data = pa.Array.from_buffers(pa.uint8(), len(text), [None, pa.py_buffer(text)])
+    quotes = pc.equal(data, pa.scalar(ord('"'), pa.uint8()))
+    kept = data[1:-1].filter(pc.or_(pc.or_(quotes[:-2], quotes[2:]), quotes[1:-1]))
+    return b"".join([text[:1], kept.buffers()[1][: len(kept)], text[-1:]])
 
 
 def in_whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
