@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from decimal import Decimal
+from functools import cached_property
 from itertools import combinations
 from operator import mul
 from urllib.parse import parse_qsl, urljoin, urlsplit
@@ -22,13 +23,22 @@ class Envelope:
         self._asked = page.response.request.parameters
         ignored = {path.casefold() for path in ignore}
         self._hints = [hint for hint in hints_of(page) if hint.path.casefold() not in ignored]
-        paged = {h.parent for h in self._hints if h.counts_pages or h.means(Word.PAGE | Word.AFTER)}
-        self._near = [hint for hint in self._hints if hint.parent in paged or not hint.is_nested]
+        named = [hint for hint in self._hints if hint.is_of_paging]
+        nested = [hint for hint in named if hint.is_nested]
+        paged = {h.parent for h in nested if h.means(Word.PAGE | Word.AFTER) or h.counts_pages}
+        self._near = [hint for hint in named if hint not in nested or hint.parent in paged]
+        """Those about this list: an object with a page number in it is, whatever its name."""
         self.total = self._total()
         self.page_count = next((hint for hint in self._near if hint.counts_pages), None)
-        self.more = [hint for hint in self._hints if self._says_more(hint)]
+
+    @cached_property
+    def more(self) -> list[Hint]:
         """The flags that promise more records."""
-        self.is_last = not self.more and any(h.says_last and not h.is_nested for h in self._hints)
+        return [hint for hint in self._hints if hint.is_of_paging and self._says_more(hint)]
+
+    @property
+    def is_last(self) -> bool:
+        return not self.more and any(hint.says_last and not hint.is_nested for hint in self._near)
 
     @property
     def page_count_is_unclear(self) -> bool:

@@ -38,7 +38,7 @@ def is_error(body: JsonNode, records: JsonNode | None, earlier: JsonNode | None,
 def is_only_a_message(node: JsonNode) -> bool:
     """Whether an object is a remark by the service, rather than a record."""
     others = (key for key in node.children if key.lower() not in _USUAL)
-    return all(meaning(key) & Word.MESSAGE for key in others)
+    return all(meaning(key) == Word.MESSAGE for key in others)
 
 
 def has_a_message(node: JsonNode) -> bool:

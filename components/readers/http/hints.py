@@ -4,12 +4,20 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import msgspec
 
 from .jsonpath import JsonNode, spelled
 from .pages import ResponsePage
-from .vocabulary import UNRELATED, Word, meaning
+from .vocabulary import UNRELATED, Word, meaning, speaks_of_paging
+
+_ELSEWHERE = Word.POSITION | Word.NEXT | Word.REMAINING
+_COUNT = Word.TOTAL | Word.COUNT | Word.RECORDS
+_NO_TOTAL = _ELSEWHERE | Word.PAGE | Word.PAGES | Word.MORE | Word.ID
+_NO_COUNT = _NO_TOTAL | Word.SIZE | Word.AFTER | Word.LAST
+_PAGE_COUNT = Word.PAGES | Word.TOTAL | Word.COUNT | Word.LAST
+_NO_PAGE_COUNT = _ELSEWHERE | Word.RECORDS | Word.SIZE
 
 
 @dataclass(frozen=True)
@@ -25,8 +33,11 @@ class Hint:
 
     def means(self, wanted: Word, but: Word = Word.NEUTRAL) -> bool:
         """Whether the name has a word of `wanted`, and only words of paging beside it."""
-        plural = Word.NEUTRAL if self.words & (Word.TOTAL | Word.MORE) else Word.PLURAL
-        return bool(self.words & wanted) and not self.words & (UNRELATED | plural | but)
+        return self.is_of_paging and bool(self.words & wanted) and not self.words & but
+
+    @property
+    def is_of_paging(self) -> bool:
+        return speaks_of_paging(self.words)
 
     @property
     def number(self) -> int:
@@ -52,17 +63,13 @@ class Hint:
 
     @property
     def counts_records(self) -> bool:
-        other = Word.PAGE | Word.PAGES | Word.POSITION | Word.NEXT | Word.REMAINING | Word.MORE
-        if Word.TOTAL not in self.words:
-            other |= Word.SIZE | Word.AFTER | Word.LAST
-        wanted = Word.TOTAL | Word.COUNT | Word.RECORDS
-        return self.number >= 0 and self.means(wanted, but=other | Word.ID)
+        other = _NO_TOTAL if Word.TOTAL in self.words else _NO_COUNT
+        return self.number >= 0 and self.means(_COUNT, but=other)
 
     @property
     def counts_pages(self) -> bool:
-        other = Word.RECORDS | Word.SIZE | Word.POSITION | Word.NEXT | Word.REMAINING
-        is_count = self.number >= 0 and self.means(Word.PAGES | Word.TOTAL | Word.COUNT | Word.LAST)
-        return is_count and self.means(Word.PAGE | Word.PAGES, but=other)
+        is_count = self.number >= 0 and self.means(_PAGE_COUNT, but=_NO_PAGE_COUNT)
+        return is_count and self.means(Word.PAGE | Word.PAGES)
 
     @property
     def says_last(self) -> bool:
@@ -85,7 +92,7 @@ def hints_of(page: ResponsePage) -> Iterator[Hint]:
 
 def _of_field(keys: tuple[str, ...], node: JsonNode, subject: str) -> Hint:
     words, outer = meaning(keys[-1], subject), meaning(" ".join(keys[:-1]), subject)
-    if any(meaning(key) & ~(Word.LAST | Word.PAGE) == Word.NEXT for key in keys[:-1]):
+    if any(Word.NEXT in one and speaks_of_paging(one) for one in map(meaning, keys[:-1])):
         words = Word.NEXT  # Whatever stands in `next` is part of the way there.
     elif not outer & UNRELATED and words in Word.AFTER | Word.BACK:
         words |= outer & (Word.CURSOR if words else Word.CURSOR | Word.TOTAL)  # As in total.value.
@@ -103,9 +110,15 @@ def _of_header(name: str, text: str, page: ResponsePage) -> Iterator[Hint]:
             for key, node in JsonNode(text.encode()).children.items():
                 yield _of_field((name, key), node, page.subject)
     else:
-        # A vendor's prefix, as in X-WP-Total, changes nothing.
-        vendor, _, rest = name.removeprefix("x-").partition("-")
-        is_vendor = vendor == "ms" or meaning(vendor) in Word.UNKNOWN | Word.PLURAL
-        is_plain = meaning(rest) & (Word.TOTAL | Word.NEXT | Word.PAGES | Word.MORE)
-        own = rest if is_vendor and (is_plain or rest in ("cursor", "locator")) else name
-        yield Hint(name, text, meaning(own, page.subject))
+        hint = Hint(name, text, meaning(_without_vendor(name), page.subject))
+        if hint.is_of_paging:
+            yield hint
+
+
+@lru_cache(1024)
+def _without_vendor(header: str) -> str:
+    """Return total for x-wp-total, but leave x-auth-token and x-ratelimit-total as they are."""
+    vendor, _, rest = header.removeprefix("x-").partition("-")
+    is_vendor = vendor == "ms" or meaning(vendor) in Word.UNKNOWN | Word.PLURAL
+    is_plain = meaning(rest) & (Word.TOTAL | Word.NEXT | Word.PAGES | Word.MORE)
+    return rest if is_vendor and (is_plain or rest in ("cursor", "locator")) else header

@@ -32,7 +32,7 @@ class HttpRequest:
     @property
     def parameters(self) -> dict[str, str]:
         """Those in the query, and those in the JSON body by their paths."""
-        values = JsonNode(encode_json(self.body)).values()
+        values = JsonNode(encode_json(self.body)).values() if self.body else {}
         return {path: spelled(value) for path, value in values.items()} | dict(self.url.params)
 
     def with_parameter(self, name: str, value: Any) -> Self:

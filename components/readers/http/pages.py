@@ -24,8 +24,7 @@ from .jsonpath import JsonNode
 from .messages import HttpResponse, excerpt
 from .settings import Shape
 
-_BATCH_BYTES = 8 << 20
-"""A longer list of records is parsed in parts, as its objects take many times its size."""
+_BATCH_BYTES = 1 << 19
 _PEEK = 1 << 16
 
 
@@ -41,7 +40,7 @@ class ResponsePage:
     path: str = ""
     """Where the body has the records."""
 
-    @property
+    @cached_property
     def subject(self) -> str:
         """The words by which the service calls its records."""
         return f"{self.path} {PurePosixPath(self.response.request.url.path).stem}"
@@ -113,8 +112,8 @@ class PageParser:
         found = body.find(self.path)
         earlier = self._previous.body if self._previous else None
         if self._is_error(body, found, earlier):
-            hint = "" if self.error else ' (if it is none, set error = "")'
-            raise self._unexpected("an error", text, hint)
+            advice = "" if self.error else ' (if it is none, set error = "")'
+            raise self._unexpected("an error", text, advice)
         is_bare = found is None or (found.is_object and not found.children)
         if is_bare and may_end and earlier and body.values().keys() <= earlier.values().keys():
             return ResponsePage(response, 0, body=body, path=self.path)
@@ -123,7 +122,7 @@ class PageParser:
             self._names = self.fields or shapes.field_names(body, found, self.path) or self._names
             records = shapes.as_list(found, self.path, self.shape, self._names)
         except shapes.NoRecords as error:
-            raise self._unexpected(str(error), text, shapes.advice(body, found)) from None
+            raise self._unexpected(f"{error}{shapes.advice(body, found)}", text) from None
         for batch in _batches(records):
             self._flattener.append(batch)
         rows = self.spool.rows - before
@@ -172,7 +171,8 @@ class PageParser:
 
 
 def _batches(records: JsonNode) -> Iterator[bytes | msgspec.Raw]:
-    if len(records.raw) <= _BATCH_BYTES:
+    """Cut a very long list into parts, as its objects take many times the memory of its text."""
+    if len(records.raw) <= 16 * _BATCH_BYTES:
         yield records.raw
         return
     items = JsonNode(records.raw).items  # Of a copy, so that the page does not keep them.

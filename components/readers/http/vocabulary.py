@@ -105,6 +105,12 @@ def meaning(name: str, subject: str = "") -> Word:
 
 
 @lru_cache(4096)
+def speaks_of_paging(words: Word) -> bool:
+    takes_plural = words & (Word.TOTAL | Word.MORE)
+    return bool(words) and not words & (UNRELATED if takes_plural else UNRELATED | Word.PLURAL)
+
+
+@lru_cache(4096)
 def _compound(text: str) -> Word | None:
     """Read one word, or several that run together, as in totalpages or Gesamtanzahl."""
     if text in _WORDS:
