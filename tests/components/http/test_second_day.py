@@ -75,3 +75,37 @@ def test_a_number_is_the_same_in_another_spelling(days):
         [{"id": 1, "qty": 3, "zip": "01067"}], '[{"id": 1.0, "qty": "4", "zip": 80331}]'
     )
     assert (run.status, rows) == ("Complete", [{"id": 1, "qty": 4, "zip": "80331"}])
+
+
+def test_dropping_a_field_keeps_its_namesake_in_another_case(days):
+    transform = 'transforms = [{ type = "columns", drop = ["Id"] }]'
+    _, rows = days([{"id": 1, "Id": "x", "name": "Ann"}], reader="", job=transform)
+    assert rows == [{"id": 1, "name": "Ann"}]
+
+
+def test_one_day_s_records_do_not_replace_another_s(days):
+    _, rows = days([{"n": 10}], [{"n": 20}], reader='params = { day = "{date}" }')
+    assert {"n": 10} in rows
+
+
+def test_a_declared_field_is_null_on_a_day_when_no_record_has_it(days):
+    first, second = {"id": 1, "note": "x", "owner": {"name": "Ann"}}, {"id": 1, "owner": None}
+    run, rows = days(
+        [first],
+        [second],
+        reader='key = ["id"]\ncolumns = { note = "text", "owner.name" = "text" }',
+        job='transforms = [{ type = "columns", rename = { "owner.name" = "boss" } }]',
+    )
+    assert (run.status, rows) == ("Complete", [{"id": 1, "note": None, "boss": None}])
+
+
+def test_a_short_csv_row_is_a_bad_row_of_its_page(days):
+    csv = {"Content-Type": "text/csv"}
+
+    def pages(request):
+        first = 200, csv | {"Link": "<?p=2>; rel=next"}, "id,a,b\n1,x,y\n"
+        return (200, csv, "id,a,b\n2,x,y\n3,x\n4,x,y\n") if request.query else first
+
+    run, rows = days(pages, writer="max_rejected = 1")
+    assert (run.counts.rejected, [row["id"] for row in rows]) == (1, [1, 2, 4])
+    assert "page 2: Row 3" in run.model_dump_json()
