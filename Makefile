@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test quick lint bench
 
 demo: .venv/base
 	$(BIN)/headrace demo
 
 test: .venv/dev
 	$(BIN)/python -m pytest --numprocesses=auto $(PYTEST_ARGS)
+
+# Only the tests that need no server, and are fast.
+quick: .venv/dev
+	$(BIN)/python -m pytest --numprocesses=auto --quick $(PYTEST_ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
