@@ -105,6 +105,16 @@ class MySqlCatalog(Catalog):
             )
         return references
 
+    def checks(self, name: Name) -> list[tuple[str | None, str]]:
+        if not getattr(self.connection.dialect, "is_mariadb", False):
+            return super().checks(name)
+        # SQLAlchemy misses those that stand in a column's definition.
+        sql = """
+            SELECT constraint_name, check_clause FROM information_schema.check_constraints
+            WHERE constraint_schema = coalesce(:schema, database()) AND table_name = :table
+        """
+        return list(map(tuple, self.connection.execute(sa.text(sql), name._asdict())))
+
     def estimate(self, name: Name) -> int:
         sql = f"SELECT table_rows FROM information_schema.tables WHERE {_IN_SCHEMA}"
         known = self.connection.scalar(sa.text(f"{sql} AND table_name = :table"), name._asdict())

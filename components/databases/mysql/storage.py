@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import sqlalchemy as sa
@@ -45,6 +46,7 @@ class MySqlStorage(JoiningStorage):
     def __init__(self, connection: sa.Connection) -> None:
         super().__init__(connection)
         self._indexed: dict[sa.TableClause, set[str]] = {}
+        self._batches = count()
 
     def check_name(self, name: str) -> None:
         if len(name) > 64 or name.endswith(" ") or max(name, default="") > "\uffff":
@@ -116,13 +118,21 @@ class MySqlStorage(JoiningStorage):
     ) -> int:
         if not self._is_indexed(table, key):
             return super().update(table, values, stage, on)
-        ids, own = sa.table("_headrace_ids", sa.column(_ID)), sa.column(_ID, _selectable=stage)
-        self.execute(f"CREATE TEMPORARY TABLE IF NOT EXISTS {ids.name} ({_OWN_KEY})")
-        self.connection.execute(ids.delete())
-        found = sa.select(own).select_from(stage.join(table, on))
-        self.connection.execute(ids.insert().from_select([_ID], found))
-        rows = _StraightJoin(_StraightJoin(ids, stage, ids.c[_ID] == own), table, on)
+        # Each call has a batch of its own. Rows deleted in this transaction would slow later ones.
+        ids, batch = (
+            sa.table("_headrace_ids", sa.column("batch"), sa.column("id")),
+            next(self._batches),
+        )
+        self.execute(
+            f"CREATE TEMPORARY TABLE IF NOT EXISTS {ids.name}"
+            " (batch int, id bigint, PRIMARY KEY (batch, id))"
+        )
+        own = sa.column(_ID, _selectable=stage)
+        found = sa.select(sa.literal(batch), own).select_from(stage.join(table, on))
+        self.connection.execute(ids.insert().from_select(["batch", "id"], found))
+        rows = _StraightJoin(_StraightJoin(ids, stage, ids.c.id == own), table, on)
         statement = sa.update(rows).values({table.c[name]: v for name, v in values.items()})
+        statement = statement.where(ids.c.batch == batch)
         return self.connection.execute(statement).rowcount
 
     def remove(

@@ -1,6 +1,7 @@
 """What a database holds: its tables, their columns and keys, and the references between them."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -52,6 +53,12 @@ def as_reflected(name: str, dialect: sa.Dialect) -> str:
     """Where plain names are upper case, the catalog reports ID as id."""
     folds = dialect.requires_name_normalize and name.isupper()
     return dialect.normalize_name(name) if folds else name
+
+
+def _reflected(ask: Callable[..., Sequence[Any]], name: Name) -> list[Any]:
+    with suppress(NotImplementedError, NoSuchTableError):
+        return list(ask(name.table, name.schema))
+    return []
 
 
 class Catalog:
@@ -151,6 +158,18 @@ class Catalog:
             for child, keys in found.items()
             for key in keys
         ]
+
+    def checks(self, name: Name) -> list[tuple[str | None, str]]:
+        """The name and condition of each CHECK constraint, as far as they can be told."""
+        found = _reflected(sa.inspect(self.connection).get_check_constraints, name)
+        return [(check["name"], check["sqltext"]) for check in found]
+
+    def uniques(self, name: Name) -> set[tuple[str, ...]]:
+        """The columns of each unique index beside the primary key, as far as they can be told."""
+        inspector = sa.inspect(self.connection)
+        found = [index for index in _reflected(inspector.get_indexes, name) if index["unique"]]
+        found += _reflected(inspector.get_unique_constraints, name)
+        return {tuple(one["column_names"]) for one in found}
 
     def estimate(self, name: Name) -> int:
         """About how many rows a table has, found cheaply."""

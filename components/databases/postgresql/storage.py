@@ -91,6 +91,10 @@ class PostgresStorage(JoiningStorage):
         self.execute(f"CREATE TEMP TABLE {name.table} ({self.body(columns, ())}) ON COMMIT DROP")
         yield name
 
+    def index(self, stage: Name, columns: Sequence[str], number: int) -> None:
+        super().index(stage, columns, number)
+        self.analyze(stage, columns)
+
     def analyze(self, stage: Name, key: Sequence[str]) -> None:
         # A join that spills to disk would update the target's rows in a random order.
         self.execute(

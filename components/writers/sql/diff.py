@@ -133,6 +133,14 @@ class TableDiff:
         values = {mark.name: self._session.transfer.now(now, mark.type)} if mark else {}
         return self._storage.remove(self._target, self._is_missing, self._plan.key_names, values)
 
+    def renumber(self, numbers: Sequence[int], by: int) -> list[int]:
+        """Move some staged rows behind the others, and return their new numbers."""
+        stage = self._loaded.table.clause(ROW_NUMBER.name)
+        for start in range(0, len(numbers), 500):
+            some = stage.update().where(stage.c[0].in_(numbers[start : start + 500]))
+            self._session.connection.execute(some.values({ROW_NUMBER.name: stage.c[0] + by}))
+        return [number + by for number in numbers]
+
     def staged_rows(self, numbers: Sequence[int]) -> list[Row]:
         """The rows with these numbers, which must be in order."""
         listed = self._number.in_([sa.literal_column(f"{number:d}") for number in numbers])

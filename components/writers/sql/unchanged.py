@@ -24,7 +24,6 @@ class UnchangedFilter:
         self._plan, self._transfer = plan, transfer
         self._span: Span | None = None
         self._stored = set[bytes]()
-        self._pause = 0
 
     @classmethod
     def of(cls, plan: TablePlan, transfer: Transfer) -> Self | None:
@@ -38,13 +37,9 @@ class UnchangedFilter:
         return cls(plan, transfer) if all(alike) else None
 
     def without(self, page: Page) -> Page:
-        if self._pause:
-            self._pause -= 1
-            return page
         if page.span and page.span != self._span:
             self._span, self._stored = page.span, self._read(page.span, page.encoding)
         rest = list(filterfalse(self._stored.__contains__, page.data))
-        self._pause = 10 if len(rest) > 0.8 * len(page) > 1000 else 0  # It does not pay here.
         return replace(page, data=rest)
 
     def _read(self, span: Span, encoding: str) -> set[bytes]:

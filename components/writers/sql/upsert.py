@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from itertools import islice
-
-import sqlalchemy as sa
+from itertools import chain, islice
 
 from ....framework import HeadraceError
 from ...databases.portable import Reference
 from ...halving import failures
 from ...values import Unfit
+from .constraints import Constraints
 from .diff import TableDiff
 from .loader import ROW_NUMBER, Loaded
 from .options import ALLOW_DELETES, Mode, SyncContext
@@ -25,11 +24,8 @@ class Upsert:
         self, context: SyncContext, plan: TablePlan, loaded: Loaded, target: TargetDatabase
     ) -> None:
         self._context, self._plan, self._loaded = context, plan, loaded
-        self._session, self._counts, self._waiting = (
-            context.session,
-            context.part.counts,
-            target.waiting,
-        )
+        self._session, self._counts, self._target = context.session, context.part.counts, target
+        self._suspects: list[int] = []
         self._references = [r for r in target.references if r.parent == plan.name and r.enforced]
         self._refers_to_itself = any(r.child == plan.name for r in self._references)
 
@@ -67,6 +63,8 @@ class Upsert:
         diff, missing = TableDiff(context, plan, self._loaded, pending=False), counts.deleted
         if self._loaded.numbered:
             self._session.storage.check_at_once()
+            suspects = self._constraints.suspects(self._loaded.table)
+            self._suspects = diff.renumber(suspects, by=counts.read)
         if self._loaded.count:
             counts.inserted, counts.updated = diff.count_changes()
 
@@ -114,7 +112,9 @@ class Upsert:
             self._context.run.checkpoint()
             return refusal(self._session, partial(write, numbers))
 
-        refused: Iterable[tuple[int, str]] = failures(range(self._counts.read), attempt)
+        refused: Iterable[tuple[int, str]] = chain(
+            failures(range(self._counts.read), attempt), failures(self._suspects, attempt)
+        )
         if self._refers_to_itself:  # A row may have been refused for coming before its parent.
             refused, before = list(refused), None
             while len(refused) != before:
@@ -123,27 +123,20 @@ class Upsert:
         earlier, rest = rejects.count, iter(refused)
         while reasons := dict(islice(rest, int(min(rejects.room + 1, 500)))):
             for row, why in zip(diff.staged_rows(list(reasons)), reasons.values(), strict=True):
-                rejects.add(row, None, self._explained(why.removeprefix("is refused: ")))
+                rejects.add(
+                    row, None, self._constraints.explained(why.removeprefix("is refused: "))
+                )
         return written, rejects.count - earlier
 
-    def _explained(self, why: str) -> str:
-        """Add what a named constraint says, since databases report it by name alone."""
-        return next((f"{why}: {sql}" for name, sql in self._checks.items() if name in why), why)
-
     @cached_property
-    def _checks(self) -> dict[str, str]:
-        name, inspector = self._plan.name, sa.inspect(self._session.connection)
-        try:
-            checks = inspector.get_check_constraints(name.table, name.schema)
-        except NotImplementedError:
-            return {}
-        return {check["name"]: check["sqltext"] for check in checks if check["name"]}
+    def _constraints(self) -> Constraints:
+        return Constraints(self._session, self._plan, self._target.references)
 
     def _can_remove(self, diff: TableDiff) -> bool:
         """Return False if the missing rows cannot go yet. Raise if that would reach other rows."""
         for reference in [] if self._plan.mark else self._references:
             referring = diff.count_referring(reference)
-            if referring and reference.child in self._waiting:
+            if referring and reference.child in self._target.waiting:
                 return False
             if referring:
                 self._permit_cascade(reference, f"{referring:,} rows of {reference.child}")

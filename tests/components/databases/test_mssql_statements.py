@@ -66,6 +66,7 @@ class Script:
             "system_views": [("dm_exec_sessions",)],
             "transaction_isolation_level": [("READ COMMITTED",)],
             r"^SELECT SCHEMA_NAME\(schema_id": [],
+            r"filter_definition|index_columns AS ind_col|INFORMATION_SCHEMA|all_objects": [],
             "@@SPID": [(55, "2020-01-04T08:00:00")],
             "sp_getapplock": [(0,)],
             "is_computed": [("version",)],

@@ -66,14 +66,25 @@ def test_mariadbs_defaults_and_triggers_keep_the_servers_zone(between, mark):
     assert found == [(1800000000, local, local), *[(1800003600, local, local)] * 2]
 
 
-@pytest.mark.parametrize("rule", ["CHECK (v % 10 > 0)", "UNIQUE (v)"])
-def test_many_refused_rows_leave_no_savepoint_behind(from_sqlite, rule):
+@pytest.mark.parametrize(
+    ("rule", "odd", "tries"),
+    [
+        ("CHECK (v % 10 > 0)", "10", 80),
+        ("UNIQUE", "5", 80),
+        (", UNIQUE (v)", "11", 80),
+        (", FOREIGN KEY (v) REFERENCES p (v)", "10", 80),
+        (", own int DEFAULT 10, CHECK (v <> own)", "10", 600),
+    ],
+)
+def test_refused_rows_take_few_tries_and_leave_no_savepoint(from_sqlite, rule, odd, tries):
     job, depth = from_sqlite, [0]
     job.writer = {"adopt": True, "max_rejected": 60}
     job.target.run(
-        f"CREATE TABLE t (id int PRIMARY KEY, v int, {rule})", "INSERT INTO t VALUES (0, 5)"
+        "CREATE TABLE p (v int PRIMARY KEY)",
+        f"INSERT INTO p VALUES (5){''.join(f', ({n}1)' for n in range(1, 600))}",
+        f"CREATE TABLE t (id int PRIMARY KEY, v int {rule})",
+        "INSERT INTO t (id, v) VALUES (0, 5)",
     )
-    odd = "5" if "UNIQUE" in rule else "10"
     job.source.run(
         "CREATE TABLE t (id int PRIMARY KEY, v int)",
         "WITH s(n) AS (SELECT 1 UNION SELECT n + 1 FROM s LIMIT 600)"
@@ -82,12 +93,12 @@ def test_many_refused_rows_leave_no_savepoint_behind(from_sqlite, rule):
 
     @sa.event.listens_for(job.target.engine, "before_cursor_execute")
     def count(connection, cursor, statement, *_):
-        depth.append(
-            depth[-1] + statement.startswith("SAVEPOINT") - statement.startswith("RELEASE")
-        )
+        if step := statement.startswith("SAVEPOINT") - statement.startswith("RELEASE"):
+            depth.append(depth[-1] + step)
 
     assert job.run() == {"inserted": 540, "rejected": 60}
     assert (max(depth), depth[-1]) == (1, 0)
+    assert sum(depth) < tries
     assert sorted(int(reject.key["id"]) for reject in job.rejects()) == list(range(10, 601, 10))
 
 
