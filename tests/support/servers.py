@@ -23,6 +23,12 @@ class NotInstalled(Exception):
     pass
 
 
+def version(database):
+    """Such as (15, 19)."""
+    with database.engine.connect() as connection:
+        return connection.dialect.server_version_info
+
+
 # Folders with the programs of other versions to test on. MySQL then stands in for MariaDB.
 POSTGRESQL_BIN = os.environ.get("HEADRACE_TEST_POSTGRESQL")
 MYSQL_BIN = os.environ.get("HEADRACE_TEST_MYSQL")

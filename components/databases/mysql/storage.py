@@ -1,11 +1,13 @@
 """The types and DDL of MySQL and MariaDB."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -92,9 +94,10 @@ class MySqlStorage(JoiningStorage):
         steps = [f"ADD {self.definition(column)}" for column in added]
         steps += [f"MODIFY {self.definition(new)}" for _, new in altered]
         # While ALTER TABLE waits for its lock, every new reader waits behind it.
-        self.execute("SET lock_wait_timeout = least(@@innodb_lock_wait_timeout, 5)")
+        usual = self.connection.exec_driver_sql("SELECT @@lock_wait_timeout").scalar_one()
+        self.execute(f"SET lock_wait_timeout = {min(usual, 5):d}")
         self.execute(f"ALTER TABLE {self.table(name)} {', '.join(steps)}")
-        self.execute("SET lock_wait_timeout = @@innodb_lock_wait_timeout")
+        self.execute(f"SET lock_wait_timeout = {usual:d}")
 
     def stage(self, target: Name, columns: Sequence[Column]) -> Name:
         name = Name(None, "_headrace_stage")
@@ -179,10 +182,10 @@ class MySqlStorage(JoiningStorage):
 
     def _create(self, what: str, name: Name, body: str) -> None:
         # Strict InnoDB refuses a wide table for what its rows might be, rather than are.
-        start = "SET STATEMENT innodb_strict_mode = OFF FOR " if self._is_mariadb else ""
+        with suppress(DBAPIError):  # MySQL lets only some logins change that.
+            self.execute("SET innodb_strict_mode = OFF")
         self.execute(
-            f"{start}CREATE {what} {self.table(name)} ({body})"
-            " ENGINE = InnoDB CHARACTER SET utf8mb4"
+            f"CREATE {what} {self.table(name)} ({body}) ENGINE = InnoDB CHARACTER SET utf8mb4"
         )
 
     @property

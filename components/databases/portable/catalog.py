@@ -137,7 +137,7 @@ class Catalog:
         return ""
 
     def missing_rights(self, name: Name, columns: Sequence[str] = ()) -> str:
-        """Name what the login lacks, as far as known, to make a table or to write its columns."""
+        """Name the rights that the login is known to lack for bookkeeping, or these columns."""
         return ""
 
     def masked(self, name: Name) -> list[str]:

@@ -123,8 +123,10 @@ class PostgresCatalog(Catalog):
         return security.policies(self.connection, rows, command) if self._has_policies else ""
 
     def missing_rights(self, name: Name, columns: Sequence[str] = ()) -> str:
+        if name == self.bookkeeping(name.table):
+            return security.missing_for_bookkeeping(self.connection, name)
         used = sequences(self.connection, name, columns).values()
-        return security.missing_rights(self.connection, name, columns, used)
+        return security.missing_for_sequences(self.connection, used)
 
     def references(self) -> list[Reference]:
         # Through JSON, because servers before 18 lack conenforced.

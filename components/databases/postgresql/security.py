@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ProgrammingError
@@ -14,7 +15,8 @@ _COMMANDS = {"select": "r", "update": "w", "delete": "d"}
 # that is read through its parent is under the parent's policies.
 _POLICIES = """
     WITH touched AS (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid())
-    SELECT c.relname, polname, polpermissive, pg_get_expr(polqual, polrelid) = 'true'
+    SELECT c.relname, polname, polpermissive AS permissive,
+           pg_get_expr(polqual, polrelid) = 'true' AS passes_all
     FROM pg_class c
     LEFT JOIN pg_policy ON polrelid = c.oid AND polcmd::text IN ('*', :command) AND EXISTS (
         SELECT FROM unnest(polroles) role WHERE role = 0 OR pg_has_role(role, 'USAGE')
@@ -56,31 +58,24 @@ def policies(connection: sa.Connection, rows: sa.FromClause, command: str) -> st
         except ProgrammingError:
             pass
         savepoint.rollback()
-    named = []
-    for table, group in groupby(found, lambda row: row[0]):
-        own = [row[1:] for row in group if row[1]]
-        is_open = any(permissive and for_all for _, permissive, for_all in own)
-        narrow = [
-            n for n, permissive, for_all in own if for_all is False and not (permissive and is_open)
-        ]
-        if narrow or not is_open:
-            named.append(
-                f"policy {', '.join(narrow)} on {table}" if narrow else f"no policy opens {table}"
-            )
-    return "; ".join(named)
+    by_table = groupby(found, lambda row: row.relname)
+    return "; ".join(filter(None, (_narrowing(table, list(own)) for table, own in by_table)))
 
 
-def missing_rights(
-    connection: sa.Connection, name: Name, columns: Sequence[str], sequences: Iterable[str]
-) -> str:
-    """For a user's table, the rights to move its sequences. For one of ours, those to keep it."""
-    if not columns:
-        return connection.scalar(sa.text(_OWN_RIGHTS), name._asdict()) or ""
-    may = sa.func.has_sequence_privilege
-    return " and ".join(
-        f"SELECT and UPDATE on the sequence {sequence}"
-        for sequence in sequences
-        if not connection.scalar(
-            sa.select(sa.and_(may(sequence, "SELECT"), may(sequence, "UPDATE")))
-        )
-    )
+def _narrowing(table: str, policies: Sequence[sa.Row[Any]]) -> str:
+    """A row shows if any permissive policy passes it, and every restrictive one."""
+    is_open = any(policy.permissive and policy.passes_all for policy in policies)
+    deciding = [policy for policy in policies if not (is_open and policy.permissive)]
+    if narrow := [policy.polname for policy in deciding if policy.passes_all is False]:
+        return f"policy {', '.join(narrow)} on {table}"
+    return "" if is_open else f"no policy opens {table}"
+
+
+def missing_for_bookkeeping(connection: sa.Connection, name: Name) -> str:
+    return connection.scalar(sa.text(_OWN_RIGHTS), name._asdict()) or ""
+
+
+def missing_for_sequences(connection: sa.Connection, sequences: Iterable[str]) -> str:
+    sql = "SELECT has_sequence_privilege(:s, 'SELECT') AND has_sequence_privilege(:s, 'UPDATE')"
+    lacking = [name for name in sequences if not connection.scalar(sa.text(sql), {"s": name})]
+    return " and ".join(f"SELECT and UPDATE on the sequence {name}" for name in lacking)

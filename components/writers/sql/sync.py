@@ -118,9 +118,7 @@ class TableSync:
     def check(self) -> None:
         with self._transaction():
             plan = self._plan()
-            if plan.exists and (
-                grants := self._session.catalog.missing_rights(plan.name, plan.names)
-            ):
+            if grants := self._session.catalog.missing_rights(plan.name, plan.names):
                 raise HeadraceError(f"To write {plan.name}, the login needs {grants}. Grant that.")
 
     @contextmanager
@@ -164,7 +162,14 @@ class TableSync:
         self._session.begin_writing()
         self._run.fence()
         self._bookkeeping.save(plan.name, plan.state_before_rows())
-        self._session.storage.alter(plan.name, plan.added, plan.altered)
+        try:
+            self._session.storage.alter(plan.name, plan.added, plan.altered)
+        except Exception:
+            with suppress(Exception):  # Where DDL commits, the claim to new columns has too.
+                self._session.connection.rollback()
+                self._bookkeeping.save(plan.name, plan.state.model_copy(update={"position": None}))
+                self._session.connection.commit()
+            raise
         self._session.connection.commit()
         self._altered = plan.changes
         self._notes += plan.changes
@@ -202,11 +207,8 @@ class TableSync:
                 )
 
     def _clear_dropped(self, plan: TablePlan) -> None:
-        for name in plan.dropped:
-            if name in plan.state.columns:
-                table = plan.name.clause(name)
-                self._session.storage.allow_changes(plan.name)
-                clearing = (
-                    table.update().values({name: sa.null()}).where(table.c[name].is_not(None))
-                )
-                self._session.connection.execute(clearing)
+        for name in set(plan.dropped).intersection(plan.state.columns):
+            self._session.storage.allow_changes(plan.name)
+            table = plan.name.clause(name)
+            clearing = table.update().values({name: sa.null()})
+            self._session.connection.execute(clearing.where(table.c[name].is_not(None)))

@@ -30,7 +30,8 @@ def test_cancelling_interrupts_a_running_statement(database):
     endless = {
         "sqlite": "WITH n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) FROM n",
         "postgresql": "SELECT pg_sleep(3600)",
-        "mariadb": "SELECT max(seq + 1) FROM seq_1_to_1000000000000",
+        "mariadb": "SELECT max(a.id + b.id + c.id + d.id + e.id) FROM "
+        + ", ".join(f"information_schema.collations {name}" for name in "abcde"),
     }[database.kind]
     run = RunContext()
     with pytest.raises(Cancelled), run.part("wait"), database.session(run) as session:

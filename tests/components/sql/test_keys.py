@@ -18,6 +18,9 @@ def test_a_composite_key_is_paged_whole(route):
 
 def test_the_servers_order_decides_the_pages(route):
     collation = {"sqlite": "NOCASE", "postgresql": '"en-x-icu"', "mariadb": "utf8mb4_general_ci"}
+    icu = "SELECT 1 FROM pg_collation WHERE collname = 'en-x-icu'"
+    if route.source.kind == "postgresql" and not route.source.run(icu):
+        pytest.skip("this PostgreSQL was built without ICU")
     route.reader = {"page_rows": 2}
     route.source.run(
         f"CREATE TABLE t (k varchar(5) COLLATE {collation[route.source.kind]} PRIMARY KEY, v int)",

@@ -145,3 +145,16 @@ def test_a_refused_run_changes_no_column(job):
     job.source.run("ALTER TABLE t ADD v int", "DELETE FROM t")
     assert "Refused to remove" in job.error()
     assert job.target.run("SELECT * FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize("engine", ["postgresql", "mariadb"])
+def test_a_table_stays_ours_when_its_new_columns_cannot_get_their_lock(between, engine):
+    job = between("sqlite", engine)
+    job.writer = {"lock_timeout": timedelta(seconds=1)}
+    job.source.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+    job.run()
+    job.source.run("ALTER TABLE t ADD a int DEFAULT 1", "ALTER TABLE t ADD b int")
+    with job.target.engine.connect() as reader:
+        reader.exec_driver_sql("SELECT * FROM t")
+        assert "lock" in job.error().lower()
+    assert job.run() == {"updated": 1}

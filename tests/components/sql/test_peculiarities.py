@@ -4,11 +4,13 @@ from datetime import UTC, date, datetime, time, timedelta
 
 import pytest
 from importing import Mapping
+from servers import MYSQL_BIN
 
 from headrace.components.databases import SqlDatabase
 from headrace.components.transforms.columns import Columns
 
 
+@pytest.mark.skipif(MYSQL_BIN is not None, reason="only MariaDB still has the old format")
 def test_a_mariadb_time_without_its_fraction_keeps_its_last_zero(between, mariadb):
     job = between("mariadb", "postgresql")
     mariadb.execute("SET GLOBAL mysql56_temporal_format = OFF")

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from servers import MYSQL_BIN
 
 from headrace.components.databases import SqlDatabase
 from headrace.components.transforms.columns import Columns
@@ -24,7 +25,10 @@ def upgraded(from_postgresql):
         Columns("stock", types={"count": "integer"}),
     ]
     dump = Path(__file__).with_name("released") / f"{job.target.kind}.sql"
-    job.target.run(*dump.read_text("utf-8").split(";\n")[:-1])
+    statements = dump.read_text("utf-8")
+    if MYSQL_BIN:
+        statements = statements.replace("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
+    job.target.run(*statements.split(";\n")[:-1])
     yield job
     job.source.close()
 

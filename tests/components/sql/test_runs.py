@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -84,13 +86,17 @@ def test_percent_moves_with_the_rows(between):
 def cut_off(server, database):
     name = database.url.database
     if database.kind == "postgresql":
-        server.execute(
-            f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'"
-        )
+        sessions = f"SELECT pid FROM pg_stat_activity WHERE datname = '{name}'"
+        kill = "SELECT pg_terminate_backend({})"
     else:
         sessions = f"SELECT id FROM information_schema.processlist WHERE db = '{name}'"
-        for (session,) in server.execute(sessions):
-            server.execute(f"KILL {session}")
+        kill = "KILL {}"
+    doomed = set(server.execute(sessions))
+    for (session,) in doomed:
+        with suppress(sa.exc.DBAPIError):  # It may have ended by itself.
+            server.execute(kill.format(session))
+    while doomed.intersection(server.execute(sessions)):
+        time.sleep(0.01)
 
 
 @pytest.mark.parametrize("end", ["source", "target"])

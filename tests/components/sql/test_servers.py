@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 from importing import Job
-from servers import MariaDB
+from servers import MariaDB, version
 
 from headrace.components.databases import SqlDatabase
 from headrace.components.databases.postgresql.transfer import FINITE_BINARY
@@ -104,7 +104,7 @@ def test_a_published_table_without_a_key_can_be_changed(between):
 
 def test_an_infinite_interval_goes_as_text_to_a_server_before_17(between):
     job = between("postgresql", "postgresql")
-    if job.source.run("SELECT current_setting('server_version_num')::int < 170000") == [(True,)]:
+    if version(job.source) < (17,):
         pytest.skip("needs PostgreSQL 17")
     job.source.run("CREATE TABLE t AS SELECT interval 'infinity' a, ARRAY[interval '1 day'] b, 1 c")
     with (run := RunContext()).resources:

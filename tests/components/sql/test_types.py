@@ -1,6 +1,7 @@
 """Each type in the manuals of PostgreSQL and MariaDB, with a value that is easy to get wrong."""
 
 import pytest
+from servers import MYSQL_BIN, version
 
 from headrace.components.readers.sql import SqlReader
 from headrace.components.values import text
@@ -120,6 +121,19 @@ OWN_TYPES = [
 ]
 
 
+# The version of PostgreSQL that first has a type, or a value of it.
+SINCE = {"numeric(3,-2)": 15, "nummultirange": 14, "pg_snapshot": 13, ("numeric", "Infinity"): 14}
+MARIADB_ONLY = {"decimal(65,38)", "json", "uuid", "inet6", "inet4"}
+
+
+def known(cases, database):
+    """The cases that this server can have."""
+    if database.kind == "mariadb":
+        return [case for case in cases if not (MYSQL_BIN and case[0] in MARIADB_ONLY)]
+    major = version(database)[0]
+    return [case for case in cases if SINCE.get(case[0], SINCE.get(case, 0)) <= major]
+
+
 def plain(database):
     run = RunContext()
     with run.resources:
@@ -133,6 +147,7 @@ def check(job, cases, view):
         as_is = value.startswith(("x'", "b'", "point("))
         return value if as_is else "'" + value.replace("'", "''") + "'"
 
+    cases = known(cases, job.source)
     table = "base" if view else "t"
     columns = ", ".join(f"c{n} {case[0]}" for n, case in enumerate(cases))
     job.source.run(
@@ -187,7 +202,7 @@ def test_what_is_not_a_number_or_a_day_arrives(between, target, path):
 
 def test_postgresql_keeps_its_own_declarations(between):
     job = between("postgresql", "postgresql")
-    columns = ", ".join(f"c{n} {case[0]}" for n, case in enumerate(POSTGRESQL))
+    columns = ", ".join(f"c{n} {case[0]}" for n, case in enumerate(known(POSTGRESQL, job.source)))
     job.source.run(*OWN_TYPES, f"CREATE TABLE t (id int PRIMARY KEY, {columns})")
     job.run()
     query = """

@@ -251,7 +251,8 @@ def test_pages_are_bounded_by_bytes(between, source, target, rows):
     job = between(source, target)
     fill = {
         "postgresql": f"SELECT n, repeat('x', 1000000) FROM generate_series(1, {rows}) n",
-        "mariadb": f"SELECT seq, repeat('x', 1000000) FROM seq_1_to_{rows}",
+        "mariadb": f"WITH RECURSIVE s(n) AS (SELECT 1 UNION SELECT n + 1 FROM s WHERE n < {rows})"
+        " SELECT n, repeat('x', 1000000) FROM s",
         "sqlite": f"WITH s(n) AS (SELECT 1 UNION SELECT n + 1 FROM s LIMIT {rows})"
         " SELECT n, printf('%.1000000c', 'x') FROM s",
     }[source]
