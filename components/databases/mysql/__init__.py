@@ -11,6 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import event
+from sqlalchemy.exc import DBAPIError
 
 from ....framework import HeadraceError
 from ....framework.errors import require
@@ -92,7 +93,11 @@ class MySqlSession(Session):
             (",".join(set(modes.split(",")) - _MODES_OFF | _MODES_ON), seconds, seconds),
         )
         if logs_statements:  # Such a server takes no write under READ COMMITTED.
-            self.storage.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            self.connection.commit()
+            try:
+                self.storage.execute("SET binlog_format = MIXED")
+            except DBAPIError:  # The login lacks the right.
+                self.storage.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     def begin_snapshot(self) -> bool:
         self.storage.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")

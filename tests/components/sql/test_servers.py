@@ -158,8 +158,13 @@ def test_a_mysql_servers_own_settings_change_nothing(between, mariadb, source, t
 
 
 def test_a_mysql_server_that_logs_statements_is_written(new_database):
-    with MariaDB("--log-bin=log", "--binlog-format=STATEMENT") as server, server.database() as url:
-        changes_arrive(Job(new_database("sqlite"), SqlDatabase(url)))
+    logging = "--log-bin=log", "--binlog-format=STATEMENT", "--loose-enforce-gtid-consistency=OFF"
+    with MariaDB(*logging, "--loose-gtid-mode=OFF") as server:
+        server.execute("CREATE USER etl@localhost")
+        for login in "root", "etl":  # Only one of them may choose its own format.
+            with server.database() as url:
+                server.execute(f"GRANT ALL ON {url.rpartition('/')[2]}.* TO etl@localhost")
+                changes_arrive(Job(new_database("sqlite"), SqlDatabase(url.replace("root", login))))
 
 
 @pytest.mark.parametrize("engine", ["postgresql", "mariadb"])
