@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import IO, TypeVar
 
 from ...framework import HeadraceError, RunContext
-from .places import FileSystem
+from .filesystems import FileSystem
 
 T = TypeVar("T")
 

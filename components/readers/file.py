@@ -13,8 +13,8 @@ from pydantic import Field, PositiveInt
 from ...framework import Duration, HeadraceError, Reader, RunContext, Table, checked
 from ...framework.settings import Folder
 from ..files import formats
+from ..files.filesystems import FileSystem, Location, Login
 from ..files.layout import DecimalMark, Declared, Encoding, Layout, Quotes, Separator
-from ..files.places import FileSystem, Location, Login
 from ..files.settling import read_settled
 from ..files.templates import TABLE, has_date
 

@@ -11,7 +11,7 @@ from xml.parsers import expat
 from ...framework import HeadraceError, RunContext, checked
 from ...framework.errors import choices
 from ...framework.retry import Retry, RetryState
-from ..files.places.local import LocalFileSystem
+from ..files.filesystems.local import LocalFileSystem
 from .phrases import DEFAULT_DATE, DEFAULT_STATUS, expected_on, fixed_date
 
 _NAMES = "ExpectedDate", "ExpectedStatus", "ActualLastDate", "ActualLastStatus"

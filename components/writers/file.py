@@ -23,8 +23,8 @@ from ...framework.settings import Folder
 from ..encodings import ARROW_TEXT
 from ..encodings.copy_text import COPY_TEXT
 from ..files import formats
+from ..files.filesystems import FileSystem, Location, Login
 from ..files.layout import DecimalMark, Encoding, Layout, Separator
-from ..files.places import FileSystem, Location, Login
 from ..files.templates import TABLE
 
 _HERE = Folder(Path())

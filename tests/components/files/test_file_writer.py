@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.components.encodings import copy_text
+from headrace.components.files.filesystems import local
 from headrace.components.files.formats import xlsx
-from headrace.components.files.places import local
 from headrace.components.writers.file import FileWriter
 from headrace.framework import (
     Cancelled,

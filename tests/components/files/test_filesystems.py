@@ -16,7 +16,7 @@ import psutil
 import pytest
 from servers import AS_ROOT, NotInstalled, free_port, program
 
-from headrace.components.files.places import Login
+from headrace.components.files.filesystems import Login
 from headrace.components.readers.file import FileReader
 from headrace.framework import Cancelled, HeadraceError, Table
 
@@ -193,7 +193,7 @@ def test_a_compatible_server_gets_no_checksums_of_amazon(serve, write):
 
 
 def test_a_workbook_is_read_while_someone_has_it_open(samba, write, read):
-    from headrace.components.files.places.smb import SmbFileSystem
+    from headrace.components.files.filesystems.smb import SmbFileSystem
 
     write(path := f"{samba.url}/open.xlsx", NEWER, login=samba.login)
     with closing(SmbFileSystem("127.0.0.1", samba.port, samba.login)) as colleague:
