@@ -6,6 +6,7 @@ from threading import RLock
 from urllib.parse import quote, quote_plus, unquote
 
 from pydantic import BaseModel, SecretStr
+from sqlalchemy import Engine
 
 _WORDS = (
     r"pass(?:word|wd|phrase)?|pwd|secret|token|api[-_]?key|(?:access|private|subscription)[-_]?key"
@@ -58,6 +59,8 @@ class Secrets:
         """As `find`, for a setting of any shape."""
         if isinstance(value, SecretStr):
             self.add(value.get_secret_value())
+        elif isinstance(value, Engine):
+            self.find(key, value.url.render_as_string(hide_password=False))
         elif isinstance(value, Mapping | BaseModel):
             for name, item in value.items() if isinstance(value, Mapping) else value:
                 self.find_all(f"{key}.{name}", item)

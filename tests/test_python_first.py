@@ -18,12 +18,14 @@ from fastapi.testclient import TestClient
 from projects import ended, eventually
 
 from headrace.components.databases import SqlDatabase
+from headrace.components.quality import Purge
 from headrace.components.readers.http import HttpReader
 from headrace.components.readers.sql import SqlReader
 from headrace.components.retry.xml import XmlRetry
 from headrace.components.transforms.columns import Columns
 from headrace.components.writers.sql import SqlWriter
 from headrace.containers import build, load, schedule
+from headrace.controllers.data_quality import DataQualityController, undoing
 from headrace.controllers.importing import ImportController
 from headrace.controllers.steps import StepsController
 from headrace.framework import Clock, ConfigError, Job
@@ -141,6 +143,8 @@ def test_the_password_of_a_database_made_by_hand_is_hidden(make):
     app = make(jobs={"A": Job(job)})
     app.jobs.controller("A")
     assert app.secrets.hide("hunter-two") == "***"
+    engine = sa.create_engine("postgresql+psycopg://etl:hunter-three@127.0.0.1:1/erp")
+    assert make(databases={"erp": engine}, jobs={}).secrets.hide("hunter-three") == "***"
 
 
 def test_two_jobs_cannot_share_a_retry_file(make):
@@ -167,6 +171,33 @@ def test_run_job_replaces_its_parts_and_leaves_the_app_as_it_was(make, tmp_path)
         run_job(app, "Daily", wirter=writer)
     assert not {"status.xml", "erp.db"} & {path.name for path in tmp_path.iterdir()}
     assert (app.run("Daily").id, (tmp_path / "status.xml").exists()) == (1, True)
+
+
+def test_run_job_never_writes_to_a_database_that_it_was_told_to_replace(make, tmp_path):
+    def stubborn():
+        return ImportController(MemoryReader(t=[{"a": 1}]), SqlWriter(SqlDatabase(erp)))
+
+    erp = sa.create_engine("sqlite:///erp.db")
+    app = make(databases={"erp": erp}, jobs={"A": Job(stubborn)})
+    with pytest.raises(ConfigError, match="still uses the real erp"):
+        run_job(app, "A", erp="sqlite:///test.db")
+    assert not (tmp_path / "erp.db").exists()
+
+
+def test_a_repair_is_shown_and_undone_and_its_logic_gets_the_services(make):
+    class Logic:
+        def __init__(self, mailer: Mailer):
+            mailer.sent.append("logic")
+
+    def repair(shop):
+        tasks = {"Purge": Purge(table="members", where="id = 2")}
+        return DataQualityController(shop, tasks | {"Own": lambda a: a.session.get_logic(Logic)})
+
+    app = make(jobs={"Repair": Job(repair)}, services={Mailer: (mailer := Mailer())})
+    run = app.run("Repair")
+    assert (run.error, run.counts.deleted, mailer.sent) == (None, 1, ["logic"])
+    assert f"/jobs/runs/{run.id}/undo" in mounted(app).get("/jobs/quality").text
+    assert app.execute("Repair", undoing(run)).counts.inserted == 1
 
 
 def test_a_scheduled_function_that_takes_the_run_is_cancelled_with_the_service():

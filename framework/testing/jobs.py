@@ -10,6 +10,9 @@ from sqlalchemy import Engine
 from .. import ConfigError, Retry, Run, RunOptions
 from ..capabilities import held
 from ..errors import choices
+from ..secrets import Secrets
+from ..wiring.blueprints import DatabaseRef
+from ..wiring.describing import describe
 from ..wiring.services import is_a
 from .doubles import MemoryRetry
 
@@ -30,42 +33,49 @@ def run_job(
     """
     container, given = app.container, {**(overrides or {}), **more}
     app.jobs.settings(job)
+    real = {app.database(name).address: name for name in given if name in container.urls}
     app.close()  # So that nothing made earlier keeps the real store or databases.
     with ExitStack() as undo, app:
 
         def override(provider: Any, value: object) -> None:
             undo.enter_context(provider.override(value))
 
-        database = container.store_database
-        override(database, database.provides("sqlite://", "store"))
+        override(container.store_database, container.store_database.provides("sqlite://", "store"))
         override(container.notifiers, [])
-        replaceable = _providers(container)
+        providers = _providers(container)
         for blueprint in container.plan.jobs[job].walk():
             provider = container.components[blueprint.where]
-            replaceable[blueprint.where.removeprefix(f"jobs.{job}.")] = provider
+            providers[blueprint.where.removeprefix(f"jobs.{job}.")] = provider
             if blueprint.role is Retry:  # Or a test would mark the real day as delivered.
                 override(provider, MemoryRetry())
-
-        inside = {}
-        for key, value in given.items():
+        for key, value in list(given.items()):
+            services = (name for name, own in container.service_types.items() if is_a(own, key))
             if key in container.urls and isinstance(value, str | Engine):
-                override(container.urls[key], value)
-            elif key in replaceable:
-                override(replaceable[key], value)
-            elif names := [name for name, own in container.service_types.items() if is_a(own, key)]:
-                for name in names:
-                    override(container.services[name], value)
-            else:
-                inside[key] = value
+                override(container.urls[key], given.pop(key))
+            elif key in providers:
+                override(providers[key], given.pop(key))
+            for name in services:
+                override(container.services[name], given.pop(key, value))
 
-        names, provider = set(map(str, replaceable)), container.controllers.providers[job]
-        controller = provider()
+        names, controller = set(providers), container.controllers(job)
         if container.plan.jobs[job].makes:
-            controller = _replaced(controller, inside, names)
-        for key in inside.keys() - names:
+            controller = _replaced(controller, given, names)
+            _refuse_real_databases(controller, real)
+        for key in given.keys() - names:
             raise ConfigError(f"Job {job} has no {key} to replace. {choices(str(key), names)}")
-        override(provider, controller)
+        override(container.controllers.providers[job], controller)
         return app.execute(job, options or RunOptions())
+
+
+def _refuse_real_databases(controller: object, real: Mapping[str, str]) -> None:
+    """One that the job's function makes for itself cannot be replaced, and would be written to."""
+    for part in describe(controller, "", Secrets()).walk():
+        for argument in part.arguments.values():
+            if isinstance(argument, DatabaseRef) and (name := real.get(argument.address)):
+                raise ConfigError(
+                    f"The job still uses the real {name}. Have its function take {name} as a "
+                    "parameter, so that a test can replace it."
+                )
 
 
 def _providers(container: Any) -> dict[Any, Any]:

@@ -54,10 +54,12 @@ def _validated(cls: type, given: dict[str, Any]) -> dict[str, Any]:
 def _collaborator(parameter: Parameter, value: Any, where: str) -> Any:
     need, annotation = parameter.need, parameter.annotation
     match need, value:
-        case (Need.SERVICE, _) | (_, None):
+        case Need.SERVICE, _:
             return value
+        case _, None if not parameter.required:
+            return None
         case Need.DATABASE, _:
-            if isinstance(value, str) or isinstance(value, Engine) != (annotation is Engine):
+            if isinstance(value, str | None) or isinstance(value, Engine) != (annotation is Engine):
                 wanted = "an Engine" if annotation is Engine else "SqlDatabase(url_or_engine)"
                 raise ConfigError(f"{where}: give {wanted}.")
             return value
