@@ -20,16 +20,26 @@ ENGINES = ["sqlite", "postgresql", "mariadb"]
 SERVERS = {"postgresql", "mariadb", "firebird", "brokers", "browser"}
 """As the name of a fixture or of a parameter's value."""
 SLOW = {
+    "test_aftermath",
+    "test_api",
+    "test_completeness",
     "test_dashboard_pages",
     "test_docs",
     "test_filesystems",
     "test_firebird",
+    "test_monitor",
     "test_mssql_statements",
+    "test_odd_rows",
     "test_packaging",
+    "test_pairs",
     "test_quality_demo",
     "test_quality_sql_server",
     "test_second_day",
+    "test_servers",
     "test_serving",
+    "test_shapes",
+    "test_undo",
+    "test_worker_config",
 }
 """Whole files. Property tests count as slow too, and any other test can be marked so."""
 

@@ -36,6 +36,7 @@ def shop(project):
     return project.write(IMPORT)
 
 
+@pytest.mark.slow
 def test_the_demo_runs_every_job_twice_and_overwrites_nothing(headrace, project):
     first = headrace("demo", "sample")
     assert first.status == 0, first.out
