@@ -162,8 +162,8 @@ class Container:
         self.notifiers = notifiers = self._provider(self.plan.notifiers, "")
         services = Services(self.service_types, lambda key: self.services[key]())
         digests = fingerprints(written, config, self.plan.jobs) if general.broker else {}
-        described = config.jobs, self.plan.jobs, self.controllers.provider, digests
-        self.jobs = jobs = Single(Jobs, *described, clock, secrets, services)
+        described = config.jobs, self.plan.jobs, self.controllers.provider, self.components
+        self.jobs = jobs = Single(Jobs, *described, digests, clock, secrets, services)
 
         # What every run needs.
         self.monitor = monitor = Single(Monitor, jobs, store, notifiers.provider, secrets)

@@ -16,16 +16,20 @@ from .tables import SCHEDULED_AND_WAITING, days, jobs, memory, runs, to_row, to_
 class SqlJobRecords:
     def __init__(self, connections: Connections, clock: Clock) -> None:
         self._connections, self._insert, self._clock = connections, connections.insert, clock
+        self._last_runs: dict[str, Run] = {}
+        """By job. A run that has ended never changes, so a page that lists all reads each once."""
 
     def states(self, *only: str) -> dict[str, JobState]:
         query = jobs.select().where(jobs.c.job.in_(only)) if only else jobs.select()
+        known = {run.id: run for run in list(self._last_runs.values())}
         with self._connections.transaction() as connection:
             rows = connection.execute(query).all()
             # Not a join, for which PostgreSQL may walk through the whole history.
-            latest = runs.select().where(runs.c.id.in_([row.last_run for row in rows]))
-            found = {row.id: to_run(row) for row in connection.execute(latest)}
+            if ids := {row.last_run for row in rows if row.last_run} - known.keys():
+                for run in map(to_run, connection.execute(runs.select().where(runs.c.id.in_(ids)))):
+                    known[run.id] = self._last_runs[run.job] = run
         return {
-            row.job: JobState.model_validate(row._asdict() | {"last_run": found.get(row.last_run)})
+            row.job: JobState.model_validate(row._asdict() | {"last_run": known.get(row.last_run)})
             for row in rows
         }
 

@@ -154,8 +154,9 @@ _index("by_time", "created_at")
 
 def to_run(row: sa.Row[Any]) -> Run:
     run = Run.model_validate(row._asdict()).settled()
-    for part in run.parts:  # Release 0.1.0 stored an import's samples unmasked.
-        part.samples = [masked_sample(sample, Secrets(), None) for sample in part.samples]
+    for part in run.parts:
+        if part.journaled is None:  # Release 0.1.0 masked only the samples of repairs.
+            part.samples = [masked_sample(sample, Secrets(), None) for sample in part.samples]
     return run
 
 

@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ...framework import Clock, ConfigError, Controller, Retry, RunContext, RunOptions
-from ...framework.capabilities import can_dry_run, can_undo, can_verify, is_component, lane_of
+from ...framework.capabilities import (
+    can_dry_run,
+    can_undo,
+    can_verify,
+    find_all,
+    is_component,
+    lane_of,
+)
 from ...framework.errors import choices
 from ...framework.schedules import Schedule
 from ...framework.secrets import Secrets
@@ -25,6 +32,7 @@ class Jobs:
         settings: Mapping[str, JobSettings],
         planned: Mapping[str, Blueprint],
         build: Callable[[str], Controller],
+        components: Mapping[str, Callable[[], Any]],
         fingerprints: Mapping[str, str],
         clock: Clock,
         secrets: Secrets,
@@ -32,6 +40,7 @@ class Jobs:
     ) -> None:
         self._settings, self._build, self._fingerprints = settings, build, fingerprints
         self._clock, self._secrets, self._services = clock, secrets, services
+        self._components = components
         self._by_hand = {job for job in planned if any(b.makes for b in planned[job].walk())}
         self._blueprints = {job: planned[job] for job in planned.keys() - self._by_hand}
         self._lanes: dict[str, str] = {}
@@ -85,6 +94,12 @@ class Jobs:
 
     def retries(self, job: str) -> list[Blueprint]:
         return [part for part in self.blueprint(job).walk() if part.role is Retry]
+
+    def retry(self, job: str) -> Retry:
+        """Build the Retry of a job that has one: by itself, unless the job is made in Python."""
+        if job in self._by_hand:
+            return find_all(self.controller(job), Retry)[0]
+        return self._components[self.retries(job)[0].where]()
 
     def fingerprint(self, job: str) -> str | None:
         """None without a broker, where one config serves every run."""

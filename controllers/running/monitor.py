@@ -7,9 +7,8 @@ from functools import partial
 from loguru import logger
 
 from ...framework import Reason, Run, Status
-from ...framework.capabilities import find_all
 from ...framework.notifications import Event, Notifier, Occasion, occasions_of
-from ...framework.retry import Retry, RetryState
+from ...framework.retry import RetryState
 from ...framework.secrets import Secrets
 from ...framework.store import JobState, JobStore, Search
 from .jobs import Jobs
@@ -146,9 +145,8 @@ class Monitor:
             return False
         return not schedule or schedule.ticks_on(now.date(), job_state.next_at)
 
-    def _retry(self, job: str) -> RetryState | None:
-        retries = find_all(self._jobs.controller(job), Retry)
-        return retries[0].state(self._jobs.clock(job).now().date()) if retries else None
+    def _retry(self, job: str) -> RetryState:
+        return self._jobs.retry(job).state(self._jobs.clock(job).now().date())
 
     def _day_of(self, run: Run) -> str:
         zone = self._jobs.clock(run.job).now().tzinfo
