@@ -10,17 +10,18 @@ import sqlalchemy as sa
 from ....framework import ColumnType, Kind
 from ..portable import Name, Session
 from ..portable.repairs import (
+    JoiningSql,
     Period,
     Prefixed,
     Query,
     RepairDialect,
-    RepairSql,
     Sql,
     TableRules,
     all_equal,
 )
 
 _STARTS = {"hour": "%Y-%m-%d %H:00:00", "day": "%Y-%m-%d", "month": "%Y-%m-01"}
+_FEW = 200_000  # About as many keys as a temporary table holds in memory, by default.
 
 _SCHEMA = "coalesce(:schema, database())"
 _TRIGGERS = f"""
@@ -43,7 +44,7 @@ _OWN_KEY = "_headrace_id BIGINT AUTO_INCREMENT PRIMARY KEY /*!80023 INVISIBLE */
 _TRIGGER_GRANT = re.compile(r"GRANT [^`]*\b(?:ALL PRIVILEGES|TRIGGER)\b.* ON (.+?)\.(.+?) TO ")
 
 
-class MySqlSql(RepairSql):
+class MySqlSql(JoiningSql):
     def absent(self, columns: Sequence[Sql], query: Query, within: Query | None = None) -> Sql:
         # Outside a plain SELECT, only IN keeps the query's rows rather than running it again.
         # Not in a CASE, as for SQLite: MySQL 8.0 then misses rows.
@@ -73,6 +74,16 @@ class MySqlSql(RepairSql):
         # A row has room for 64 kB of VARCHAR. As an expression, a long one becomes TEXT.
         long = type.native.startswith("var") and (type.size or 0) > 1000
         return sa.func.coalesce(value) if long else value
+
+    def _favours_join(self, other: Query) -> bool:
+        if not getattr(self.connection.dialect, "is_mariadb", False):
+            return False
+        # IN makes a hash table, which beats any index until it has to go to disk.
+        return self.connection.execute(other.offset(_FEW).limit(1)).first() is not None
+
+    def _scans(self, query: Query) -> int:
+        plan = self._plan("EXPLAIN", query)
+        return sum(id == 1 and access in ("ALL", "index") for id, _, _, access, *_ in plan)
 
 
 class MySqlRepairs(RepairDialect):

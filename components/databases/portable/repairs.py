@@ -156,15 +156,38 @@ class RepairSql:
                 return target.padded
         return (source.kind, target.kind) != (Kind.DATE, Kind.TIMESTAMP)
 
-    def _among_within(self, columns: Sequence[Sql], query: Query, within: Query | None) -> Sql:
-        """For an `absent` that is made of IN, which reads all of its query."""
-        if within is not None:
-            query = query.where(self.among(list(query.selected_columns), within))
-        return self.among(columns, query)
-
 
 def _places(type: ColumnType) -> int | None:
     return {Kind.INTEGER: 0, Kind.DECIMAL: type.scale}.get(type.kind)
+
+
+class JoiningSql(RepairSql):
+    """For planners that never turn NOT EXISTS into a join, so that we choose a join or IN."""
+
+    def unmatched(self, query: Query, own: Sequence[Sql], other: Query, lead: bool = True) -> Query:
+        (table,), rows = query.get_final_froms(), numbered(other).subquery("_other")
+        on = all_equal(own, list(rows.c)) if lead else all_equal(list(rows.c), own)
+        joined = query.select_from(table.outerjoin(rows, on)).where(rows.c[0].is_(None))
+        # With a further scan, the join would read one table for each row of the other.
+        if self._favours_join(other) and self._scans(joined) <= self._scans(query):
+            return joined
+        return super().unmatched(query, own, other)
+
+    def _favours_join(self, other: Query) -> bool:
+        return True
+
+    def _scans(self, query: Query) -> int:
+        raise NotImplementedError
+
+    def _plan(self, explain: str, query: Query) -> list[Any]:
+        with self.connection.execute(Prefixed(explain, query)) as result:
+            cursor: Any = result.cursor  # The driver's, as the rows are not the query's.
+            return cursor.fetchall()
+
+    def _among_within(self, columns: Sequence[Sql], query: Query, within: Query | None) -> Sql:
+        if within is not None:  # IN reads all of its query.
+            query = query.where(self.among(list(query.selected_columns), within))
+        return self.among(columns, query)
 
 
 class RepairDialect:

@@ -4,23 +4,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import sqlalchemy as sa
 
 from ....framework import ColumnType, Kind
 from ..portable import Name, Session
-from ..portable.repairs import (
-    Period,
-    Prefixed,
-    Query,
-    RepairDialect,
-    RepairSql,
-    Sql,
-    TableRules,
-    all_equal,
-    numbered,
-)
+from ..portable.repairs import JoiningSql, Period, Query, RepairDialect, Sql, TableRules
 from .catalog import affinity
 
 _STARTS = {"hour": "%Y-%m-%d %H:00:00", "day": "%Y-%m-%d 00:00:00", "month": "%Y-%m-01 00:00:00"}
@@ -39,20 +28,12 @@ def _is_time(column: Sql) -> Sql:
     return column.bool_op("GLOB")("[0-9][0-9][0-9][0-9]-*")
 
 
-class SqliteSql(RepairSql):
+class SqliteSql(JoiningSql):
     loosely_typed = True
 
     def absent(self, columns: Sequence[Sql], query: Query, within: Query | None = None) -> Sql:
         # NOT EXISTS would run the query again for every row.
         return sa.case((self._among_within(columns, query, within), 0), else_=1) == 1
-
-    def unmatched(self, query: Query, own: Sequence[Sql], other: Query, lead: bool = True) -> Query:
-        (table,), rows = query.get_final_froms(), numbered(other).subquery("_other")
-        on = all_equal(own, list(rows.c)) if lead else all_equal(list(rows.c), own)
-        joined = query.select_from(table.outerjoin(rows, on)).where(rows.c[0].is_(None))
-        # A join is quicker, unless it would read one table for each row of the other.
-        quicker = self._scans(joined) <= self._scans(query)
-        return joined if quicker else super().unmatched(query, own, other)
 
     def equal(self, left: Sql, right: Sql) -> Sql:
         return left.is_not_distinct_from(right)
@@ -97,9 +78,8 @@ class SqliteSql(RepairSql):
         return affinity(target.native) not in ("NONE", affinity(source.native))
 
     def _scans(self, query: Query) -> int:
-        with self.connection.execute(Prefixed("EXPLAIN QUERY PLAN", query)) as result:
-            plan: Any = result.cursor  # From the driver, as its rows are not the query's.
-            return sum(not parent and text.startswith("SCAN") for _, parent, _, text in plan)
+        plan = self._plan("EXPLAIN QUERY PLAN", query)
+        return sum(not parent and text.startswith("SCAN") for _, parent, _, text in plan)
 
 
 class SqliteRepairs(RepairDialect):

@@ -3,6 +3,7 @@
 from datetime import date
 
 import pytest
+from servers import MYSQL_BIN
 from sqlalchemy import event
 
 from headrace.components.quality import Fill, Lookup, Mappings
@@ -130,8 +131,10 @@ def test_each_batch_of_links_asks_the_query_again(erp, after_batch):
     assert (part.counts.deleted, part.counts.inserted, part.counts.unchanged) == (1, 1, 3)
 
 
-def test_links_are_not_joined_to_a_query_that_no_index_serves(erp_on):
-    erp, statements = erp_on("sqlite"), []
+@pytest.mark.parametrize("kind", ["sqlite", *["mariadb"] * (not MYSQL_BIN)])
+def test_links_are_not_joined_to_a_query_that_no_index_serves(erp_on, kind, monkeypatch):
+    monkeypatch.setattr("headrace.components.databases.mysql.repairs._FEW", 0)
+    erp, statements = erp_on(kind), []
     erp.table("wanted (a INTEGER PRIMARY KEY)", "(1)", "(2)")
     erp.table("links (a INTEGER PRIMARY KEY)", "(1)", "(2)")
     event.listen(erp.database.engine, "before_cursor_execute", lambda *a: statements.append(a[2]))
