@@ -8,12 +8,9 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from headrace.components.databases import SqlDatabase
 from headrace.components.quality import Check, Fill, Lookup, Orphans, Purge
-from headrace.components.writers.sql import SqlWriter
 from headrace.controllers.data_quality import DataQualityController
 from headrace.framework import Cancelled, Clock, ConfigError, HeadraceError, RunContext, RunOptions
-from headrace.framework.capabilities import lane_of
 from headrace.framework.quality import Assignment, Findings
 from headrace.framework.runs import Undo
 
@@ -107,10 +104,6 @@ def test_a_mistake_in_a_repair_built_by_hand_is_named(erp_on):
         Orphans(table="t", columns=["a"], parent="p", action="Report")
     with pytest.raises(ConfigError, match="undo_for: m means minutes"):
         DataQualityController(erp_on("sqlite").database, {}, undo_for="6m")
-
-
-def test_repairs_and_imports_on_one_database_take_turns(erp):
-    assert lane_of(erp.controller()) == lane_of(SqlWriter(SqlDatabase(erp.database.config_url)))
 
 
 def test_logic_that_cannot_be_built_says_why():

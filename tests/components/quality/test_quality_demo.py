@@ -1,6 +1,7 @@
 """The demo's nine tasks, and undo, the way that users meet them."""
 
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -109,3 +110,63 @@ def test_other_jobs_do_not_pay_for_the_orm(config):
     )
     done = subprocess.run([sys.executable, "-c", script, config], capture_output=True, text=True)
     assert done.stdout == "False\n"
+
+
+PURGE = """
+[databases]
+erp = "sqlite:///erp.db"
+
+[jobs.Tidy]
+type = "data_quality"
+database = "erp"
+tasks = [{ type = "purge", table = "t", where = "id = (SELECT min(id) FROM t)" }]
+"""
+
+
+class TestStores:
+    """Each run deletes one row."""
+
+    @pytest.fixture
+    def config(self, tmp_path):
+        with closing(sqlite3.connect(tmp_path / "erp.db")) as erp:
+            erp.executescript(
+                "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3)"
+            )
+        return tmp_path / "headrace.toml"
+
+    def use(self, config, store):
+        config.write_text(f'[headrace]\nstore = "sqlite:///{store}.db"\n{PURGE}')
+
+    def repair(self, config, store):
+        self.use(config, store)
+        with load(config) as app:
+            assert app.run("Tidy").id == 1
+
+    def ids(self, config):
+        with closing(sqlite3.connect(config.parent / "erp.db")) as erp:
+            return [id for (id,) in erp.execute("SELECT id FROM t ORDER BY id")]
+
+    def test_a_restored_store_undoes_its_own_run_1(self, config):
+        self.repair(config, "old")
+        self.repair(config, "new")
+        self.use(config, "old")
+        assert headrace(config, "undo", "1").returncode == 0
+        assert self.ids(config) == [1, 3]
+
+    def test_without_the_store_the_journal_is_enough(self, config):
+        self.repair(config, "lost")
+        self.use(config, "new")
+        assert "There is no run 2" in headrace(config, "undo", "2").stderr
+        for _ in range(2):  # The first undo becomes the new store's run 1.
+            assert headrace(config, "undo", "1").returncode == 0
+            assert self.ids(config) == [1, 2, 3]
+
+    def test_of_two_lost_runs_the_user_picks_one(self, config):
+        self.repair(config, "lost")
+        self.repair(config, "lost_too")
+        self.use(config, "new")
+        asked = headrace(config, "undo", "1")
+        assert (asked.returncode, self.ids(config)) == (2, [3])
+        _, later = re.findall(r"--started (\S+)", asked.stderr)
+        assert headrace(config, "undo", "1", "--started", later).returncode == 0
+        assert self.ids(config) == [2, 3]

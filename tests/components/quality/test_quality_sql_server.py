@@ -40,7 +40,7 @@ from headrace.framework.quality import Assignment
 sqlfluff = pytest.importorskip("sqlfluff.core")
 
 
-class Answer(list):
+class Result(list):
     rowcount = -1  # As under NOCOUNT.
 
     def __enter__(self):
@@ -85,7 +85,7 @@ class Notebook:
 
     def exec_driver_sql(self, text, *_, **options):
         self.statements.append(text)
-        return Answer()
+        return Result()
 
     def scalar(self, statement, values=None):
         self.execute(statement, values)
