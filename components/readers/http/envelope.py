@@ -9,8 +9,8 @@ from itertools import combinations
 from operator import mul
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
+from ...files.jsonpath import JsonNode, spelled
 from .hints import Hint, hints_of
-from .jsonpath import JsonNode, spelled
 from .pages import ResponsePage
 from .vocabulary import Word, meaning
 

@@ -1,9 +1,10 @@
-"""Recognises an error that a service sends with the status 200."""
+"""Tells records from an error that a service sends with the status 200."""
 
 import re
 
-from .jsonpath import JsonNode
-from .vocabulary import Word, meaning
+from ...files.jsonpath import JsonNode
+from .settings import Shape
+from .vocabulary import UNRELATED, Word, meaning
 
 _USUAL = "error", "errors", "success", "ok", "status", "code", "statuscode", "status_code"
 _SENTENCE = re.compile(r"\D*[^\W\d]{2}[,.:]? [^\W\d]{2}\D*")
@@ -41,7 +42,29 @@ def is_only_a_message(node: JsonNode) -> bool:
     return all(meaning(key) == Word.MESSAGE for key in others)
 
 
-def has_a_message(node: JsonNode) -> bool:
+def shape_of(found: JsonNode | None) -> Shape | None:
+    """Return what the value at the records' path is, where that is beyond doubt."""
+    if not found or not found.children:
+        return "list" if found and found.is_list else None
+    children = found.children
+    if all(node.is_object for node in children.values()):
+        # The keys of a map are data: its values are alike, and no key is a word of envelopes.
+        alike = set.intersection(*(set(node.children) for node in children.values()))
+        are_data = all(meaning(key) & UNRELATED or not key.isalpha() for key in children)
+        has_digit = any(map(str.isdigit, "".join(children)))
+        return "map" if alike and are_data and (len(children) > 1 or has_digit) else None
+    lists = [node for _, node in found.around(None) if node.is_list]
+    if any(node.items and bytes(node.items[0])[:1] in b"[{" for node in lists):
+        return None
+    ids = [node.value for key, node in children.items() if key.lower() == "id"]
+    if ids and (isinstance(ids[0], int) or "message" not in children):
+        return "record"
+    has_data = any(meaning(key) & (Word.UNKNOWN | Word.MONEY) for key in children)
+    is_envelope = len(children) < 2 or not has_data or not all(node.items for node in lists)
+    return None if is_envelope or _has_a_message(found) else "record"
+
+
+def _has_a_message(node: JsonNode) -> bool:
     values = node.values()
     is_brief = len(values) <= 3 and any(map(_is_sentence, values.values()))
     return is_brief or any(meaning(key) & Word.MESSAGE for key in values)

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import msgspec
 
-from .jsonpath import JsonNode, spelled
+from ...files.jsonpath import JsonNode, spelled
 from .pages import ResponsePage
 from .vocabulary import UNRELATED, Word, meaning, speaks_of_paging
 

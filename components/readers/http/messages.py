@@ -12,7 +12,7 @@ import httpx2 as httpx
 from ....framework.samples import masked
 from ....framework.secrets import Secrets
 from ...encodings.arrow_text import encode_json
-from .jsonpath import JsonNode, spelled
+from ...files.jsonpath import JsonNode, spelled
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 

@@ -2,7 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,17 +14,16 @@ from zlib import crc32
 import msgspec
 
 from ....framework import HeadraceError
-from ...encodings.arrow_text import encode_json
+from ...files import shapes
 from ...files.formats import EXTENSIONS, csv, jsonl
+from ...files.jsonpath import JsonNode
 from ...files.layout import Layout
 from ...files.records import JsonFlattener
 from ...files.spool import Spool
-from . import failures, shapes
-from .jsonpath import JsonNode
+from . import failures
 from .messages import HttpResponse, excerpt
 from .settings import Shape
 
-_BATCH_BYTES = 1 << 19
 _PEEK = 1 << 16
 
 
@@ -118,12 +117,12 @@ class PageParser:
         if is_bare and may_end and earlier and body.values().keys() <= earlier.values().keys():
             return ResponsePage(response, 0, body=body, path=self.path)
         try:
-            self.shape = self.shape or shapes.shape_of(found)
+            self.shape = self.shape or failures.shape_of(found)
             self._names = self.fields or shapes.field_names(body, found, self.path) or self._names
             records = shapes.as_list(found, self.path, self.shape, self._names)
         except shapes.NoRecords as error:
             raise self._unexpected(f"{error}{shapes.advice(body, found)}", text) from None
-        for batch in _batches(records):
+        for batch in shapes.batches(records):
             self._flattener.append(batch)
         rows = self.spool.rows - before
         return ResponsePage(response, rows, crc32(records.raw), body, records, self.path)
@@ -168,14 +167,3 @@ class PageParser:
     def _unexpected(self, what: str, body: bytes, advice: str = "") -> HeadraceError:
         said = excerpt(body, self.spool.run.secrets) or "an empty body"
         return HeadraceError(f"The service answered with {what}: {said}{advice}")
-
-
-def _batches(records: JsonNode) -> Iterator[bytes | msgspec.Raw]:
-    """Cut a very long list into parts, as its objects take many times the memory of its text."""
-    if len(records.raw) <= 16 * _BATCH_BYTES:
-        yield records.raw
-        return
-    items = JsonNode(records.raw).items  # Of a copy, so that the page does not keep them.
-    step = max(1, len(items) * _BATCH_BYTES // len(records.raw))
-    for start in range(0, len(items), step):
-        yield encode_json(items[start : start + step])

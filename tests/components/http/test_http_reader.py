@@ -14,7 +14,8 @@ from threading import Event, Thread
 import pytest
 from servers import program
 
-from headrace.components.readers.http import client, pages
+from headrace.components.files import shapes
+from headrace.components.readers.http import client
 from headrace.framework import Cancelled, HeadraceError
 
 LINKED = {"records": "data", "next": "links.next"}
@@ -291,7 +292,7 @@ def test_certificates_are_checked(serve, ids, tmp_path):
 
 @pytest.mark.parametrize("batch_bytes", [1 << 22, 1000])
 def test_late_fields_long_ids_and_last_zeros_are_kept(serve, fetch, monkeypatch, batch_bytes):
-    monkeypatch.setattr(pages, "_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(shapes, "_BATCH_BYTES", batch_bytes)
     last = '{"id": 9007199254740993, "price": 19.990, "late": 123456789012345678901234567890}'
     found = fetch(serve("[" + '{"id": 1, "price": 2},' * 4999 + last + "]"))
     assert (len(found), found[0]) == (5000, {"id": 1, "price": 2, "late": None})
@@ -305,7 +306,7 @@ def test_late_fields_long_ids_and_last_zeros_are_kept(serve, fetch, monkeypatch,
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("value", ["x", "},{", '"},{"v":"', [{"a": 1}, {"a": 2}]])
 def test_a_long_page_is_parted_only_between_records(serve, fetch, monkeypatch, value, indent):
-    monkeypatch.setattr(pages, "_BATCH_BYTES", 30)
+    monkeypatch.setattr(shapes, "_BATCH_BYTES", 30)
     records = [{"v": value if n > 9 else None, "id": n if n % 7 else None} for n in range(40)]
     found = fetch(serve(json.dumps(records, indent=indent)))
     for record in found[10:] if isinstance(value, list) else ():

@@ -1,41 +1,19 @@
-"""Makes a list of objects of the other forms in which services send records."""
+"""Makes a list of objects of the other forms in which JSON holds records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...encodings.arrow_text import encode_json
-from . import failures
-from .jsonpath import JsonNode
-from .settings import Shape
-from .vocabulary import UNRELATED, Word, meaning
+import msgspec
 
+from ..encodings.arrow_text import encode_json
+from .jsonpath import JsonNode
+
+_BATCH_BYTES = 1 << 19
 _NAMING_KEYS = "name", "id", "label", "title"
 
 
 class NoRecords(Exception):
     """Says what a body has instead."""
-
-
-def shape_of(found: JsonNode | None) -> Shape | None:
-    """Return what the value at the records' path is, where that is beyond doubt."""
-    if not found or not found.children:
-        return "list" if found and found.is_list else None
-    children = found.children
-    if all(node.is_object for node in children.values()):
-        # The keys of a map are data: its values are alike, and no key is a word of envelopes.
-        alike = set.intersection(*(set(node.children) for node in children.values()))
-        are_data = all(meaning(key) & UNRELATED or not key.isalpha() for key in children)
-        has_digit = any(map(str.isdigit, "".join(children)))
-        return "map" if alike and are_data and (len(children) > 1 or has_digit) else None
-    lists = [node for _, node in found.around(None) if node.is_list]
-    if any(node.items and bytes(node.items[0])[:1] in b"[{" for node in lists):
-        return None
-    ids = [node.value for key, node in children.items() if key.lower() == "id"]
-    if ids and (isinstance(ids[0], int) or "message" not in children):
-        return "record"
-    has_data = any(meaning(key) & (Word.UNKNOWN | Word.MONEY) for key in children)
-    is_envelope = len(children) < 2 or not has_data or not all(node.items for node in lists)
-    return None if is_envelope or failures.has_a_message(found) else "record"
 
 
 def field_names(body: JsonNode, found: JsonNode | None, path: str) -> Sequence[str]:
@@ -54,7 +32,7 @@ def field_names(body: JsonNode, found: JsonNode | None, path: str) -> Sequence[s
 
 
 def as_list(
-    found: JsonNode | None, path: str, shape: Shape | None, fields: Sequence[str]
+    found: JsonNode | None, path: str, shape: str | None, fields: Sequence[str]
 ) -> JsonNode:
     if found and found.is_list:
         return (
@@ -80,6 +58,17 @@ def advice(body: JsonNode, found: JsonNode | None) -> str:
         if all(node.is_object for node in found.children.values()):
             ways.append('shape = "map" if its keys are ids')
     return f" (set {', or '.join(ways)})" if ways else ""
+
+
+def batches(records: JsonNode) -> Iterator[bytes | msgspec.Raw]:
+    """Cut a very long list into parts, as its objects take many times the memory of its text."""
+    if len(records.raw) <= 16 * _BATCH_BYTES:
+        yield records.raw
+        return
+    items = JsonNode(records.raw).items  # Of a copy, so that the page does not keep them.
+    step = max(1, len(items) * _BATCH_BYTES // len(records.raw))
+    for start in range(0, len(items), step):
+        yield encode_json(items[start : start + step])
 
 
 def _has_lists(found: JsonNode) -> bool:

@@ -1,4 +1,4 @@
-"""Finds values in a JSON body by their paths, without parsing the rest of it."""
+"""Finds values in a JSON document by their paths, without parsing the rest of it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from ...encodings.arrow_text import encode_json
-from ...files.records import decoder
+from ..encodings.arrow_text import encode_json
+from .records import decoder
 
 # Anything larger is data, rather than a remark about the data.
 _MAX_DEPTH = 5
