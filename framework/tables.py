@@ -86,7 +86,8 @@ class Pull:
     digests: dict[tuple[Row | None, Row | None], str] | None = None
     """A source that can tell a span's digest without sending its rows notes it here.
 
-    It does so for each span that it reads, and for each that is listed already.
+    It does so for each span that it reads, and for each that is listed already. Such a span is
+    listed with what its earlier digest has before a colon, which tells how that was made.
     """
     highest: bool = False
     """Only the row with the highest key is needed."""

@@ -93,7 +93,7 @@ class MySqlTransfer(Transfer):
         del data  # Several ranges may be waiting here at once.
         yield from pages
 
-    def digest(self, rows: sa.Select[Any], columns: Sequence[Column]) -> str:
+    def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
         count, digest = self._joined_rows(rows, columns, lambda joined: sa.func.sha2(joined, 256))
         return f"{count} {digest}"
 

@@ -1,9 +1,11 @@
 """Rows in and out of SQLite. From one file to another they do not pass through Python."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from hashlib import sha256
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import sqlalchemy as sa
 
 from ....framework import Column, ColumnType, Kind, Page, Row
 from ... import values
-from ...encodings import ARROW_TEXT, copy_text
+from ...encodings import ARROW_TEXT, copy_text, measures
 from ...encodings.copy_text import COPY_TEXT
 from ..portable import ColumnMapping, Expression, Name, Transfer
 from ..portable.transfer import chunks
@@ -26,6 +28,7 @@ _NUMBERS = Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL
 _SHORT = {*_NUMBERS, *values.CLOCKED, Kind.BOOLEAN, Kind.DATE, Kind.UUID}
 _MANY_VALUES = 200_000
 """With fewer, importing Arrow takes longer than it saves."""
+_BY_COLUMNS = "columns"
 
 
 @dataclass(frozen=True)
@@ -53,39 +56,90 @@ class SqliteTransfer(Transfer):
     def read(
         self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
     ) -> Iterator[Page]:
+        return self._by_rows(rows, columns, encodings, None)
+
+    def read_range(
+        self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
+    ) -> Iterator[Page]:
+        return self.read_digested(rows, columns, encodings, None)
+
+    def read_digested(
+        self,
+        rows: sa.Select[Any],
+        columns: Sequence[Column],
+        encodings: Sequence[str],
+        note: Callable[[str], object] | None,
+    ) -> Iterator[Page]:
+        """An excerpt has no digest, since its rows are yet to be read."""
+        encoding = next((e for e in encodings if e in (EXCERPT, ARROW_TEXT, COPY_TEXT)), EXCERPT)
+        pays = encoding != EXCERPT and self._values_read > _MANY_VALUES
+        if pays and (found := self._by_columns(rows, columns)):
+            from ...encodings import arrow_text
+
+            if note:
+                note(_digest_of_columns(found))
+            yield arrow_text.page(found, encoding)
+            return
+        for page in self._by_rows(rows, columns, encodings, note):
+            self._values_read += len(page) * len(columns)
+            yield page
+
+    def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
+        if way == _BY_COLUMNS:
+            found = self._by_columns(rows, columns)
+            return _digest_of_columns(found) if found else ""
+        noted: list[str] = []
+        deque(self._fetched(rows, columns, True, noted.append), 0)
+        return noted[0]
+
+    def _by_columns(self, rows: sa.Select[Any], columns: Sequence[Column]) -> list[Any] | None:
+        if not {column.type.kind for column in columns} <= {Kind.TEXT, *_SHORT}:
+            return None
+        from . import columnar
+
+        labelled = (one.label(f"c{n}") for n, one in enumerate(rows.selected_columns))
+        query = self._compiled(rows.with_only_columns(*labelled, maintain_column_froms=True))
+        return columnar.read(self.driver, *query, columns)
+
+    def _by_rows(
+        self,
+        rows: sa.Select[Any],
+        columns: Sequence[Column],
+        encodings: Sequence[str],
+        note: Callable[[str], object] | None,
+    ) -> Iterator[Page]:
         if EXCERPT in encodings and (excerpt := self._excerpt(rows, columns)) is not None:
             yield from [Page(excerpt, EXCERPT)] if excerpt else []
             return
-        if not encodings:  # Slower, but lets the writer name the row whose text is not UTF-8.
+        with closing(self._fetched(rows, columns, not encodings, note)) as fetched:
+            for chunk in fetched:
+                yield self.encoded(chunk, columns, encodings)
+
+    def _fetched(
+        self,
+        rows: sa.Select[Any],
+        columns: Sequence[Column],
+        any_text: bool,
+        note: Callable[[str], object] | None,
+    ) -> Generator[list[Row]]:
+        """The driver's own rows, in handfuls. Their digest is noted after the last."""
+        if any_text:  # Slower, but lets the writer name the row whose text is not UTF-8.
             self.driver.text_factory = lambda data: data.decode(errors="surrogateescape")
+        digest = sha256()
         try:
             with closing(self.driver.execute(*self._compiled(rows))) as cursor:
                 for chunk in chunks(cursor.fetchmany, columns):
-                    yield self.encoded(chunk, columns, encodings)
+                    for buffer in measures.content(Page(chunk)) if note else ():
+                        digest.update(buffer)
+                    yield chunk
         except self.driver.OperationalError as error:
             if "Could not decode" in str(error):
                 raise values.Unfit("The source has text that is not valid UTF-8.") from None
             raise
         finally:
             self.driver.text_factory = str
-
-    def read_range(
-        self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
-    ) -> Iterator[Page]:
-        encoding = next((e for e in encodings if e in (EXCERPT, ARROW_TEXT, COPY_TEXT)), EXCERPT)
-        bounded = {column.type.kind for column in columns} <= {Kind.TEXT, *_SHORT}
-        if encoding != EXCERPT and bounded and self._values_read > _MANY_VALUES:
-            from ...encodings import arrow_text
-            from . import columnar
-
-            labelled = (one.label(f"c{n}") for n, one in enumerate(rows.selected_columns))
-            query = self._compiled(rows.with_only_columns(*labelled, maintain_column_froms=True))
-            if found := columnar.read(self.driver, *query, columns):
-                yield arrow_text.page(found, encoding)
-                return
-        for page in self.read(rows, columns, encodings):
-            self._values_read += len(page) * len(columns)
-            yield page
+        if note:
+            note(digest.hexdigest())
 
     def encoded(self, rows: list[Row], columns: Sequence[Column], encodings: Sequence[str]) -> Page:
         given = list(zip(*rows, strict=True))
@@ -196,6 +250,13 @@ class SqliteTransfer(Transfer):
             self.driver.execute(f"ATTACH ? AS {alias}", (f"{address}?mode=ro",))
             self._attached[file] = alias
         return self._attached[file]
+
+
+def _digest_of_columns(found: Sequence[Any]) -> str:
+    from ...encodings import arrow_text
+
+    (content,) = measures.content(arrow_text.page(found, ARROW_TEXT))
+    return f"{_BY_COLUMNS}:{sha256(content).hexdigest()}"
 
 
 def _verbatim(mapping: ColumnMapping) -> bool:
