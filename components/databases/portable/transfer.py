@@ -103,8 +103,11 @@ class Transfer:
         """Like `read_range`. If it can, it has the `digest` of these very rows noted."""
         return self.read_range(rows, columns, encodings)
 
-    def digest(self, rows: sa.Select[Any], columns: Sequence[Column]) -> str:
-        """That of a range, made in the server. It is empty if there is no way to."""
+    def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
+        """That of a range, made in the server. It is empty if there is no way to.
+
+        Where there are several, a digest starts with the name of its `way` and a colon.
+        """
         return ""
 
     def encoded(self, rows: list[Row], columns: Sequence[Column], encodings: Sequence[str]) -> Page:

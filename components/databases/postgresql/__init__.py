@@ -26,6 +26,7 @@ _SETTINGS = {
     "extra_float_digits": "3",
     "bytea_output": "hex",
     "jit": "off",
+    "synchronize_seqscans": "off",  # Or a scan would start where one that was given up had ended.
     # Or the locks of a machine that vanishes would last for hours.
     "tcp_keepalives_idle": "30",
     "tcp_keepalives_interval": "3",

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -17,6 +17,7 @@ from ...values import parsing_loss
 from ..portable import ColumnMapping, Expression, Name, Transfer
 from ..portable.storage import Declared
 from ..portable.transfer import PAGE_BYTES, page_rows
+from . import digests
 from .catalog import LOCAL
 
 BINARY = "postgresql-binary"
@@ -40,21 +41,33 @@ class PostgresTransfer(Transfer):
     def read(
         self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
     ) -> Iterator[Page]:
+        return self.read_digested(rows, columns, encodings, None)
+
+    def read_digested(
+        self,
+        rows: sa.Select[Any],
+        columns: Sequence[Column],
+        encodings: Sequence[str],
+        note: Callable[[str], object] | None,
+    ) -> Iterator[Page]:
         offered = [BINARY, ARROW_TEXT, COPY_TEXT]
         if self._is_before_17 or not any(c.type.native.startswith("interval") for c in columns):
             offered.append(FINITE_BINARY)
         encoding = next((name for name in encodings if name in offered), ROWS)
-        binary = encoding in (BINARY, FINITE_BINARY)
-        selected = zip(rows.selected_columns, columns, strict=True)
-        spelled = [_spelled(one, column.type, binary).label(None) for one, column in selected]
-        select = rows.with_only_columns(*spelled).compile(self.connection)
-        statement = f"COPY ({select}) TO STDOUT (FORMAT {'binary' if binary else 'text'})"
+        format = "binary" if encoding in (BINARY, FINITE_BINARY) else "text"
+        select = _as_copied(rows, columns, format).compile(self.connection)
+        statement = f"COPY ({select}) TO STDOUT (FORMAT {format})"
         with closing(self._copy_out(statement, select.params)) as copied:
             limit, types = page_rows(len(columns)), [column.type for column in columns]
-            if binary:
-                yield from _binary_pages(copied, limit, encoding)
+            lines = _bare(copied) if format == "binary" else copied
+            lines = digests.noting(lines, format, note) if note else lines
+            if format == "binary":
+                yield from _binary_pages(lines, limit, encoding)
             else:
-                yield from _text_pages(copied, limit, types, encoding)
+                yield from _text_pages(lines, limit, types, encoding)
+
+    def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
+        return digests.in_server(self.connection, _as_copied(rows, columns, way), columns, way)
 
     def reads_at_once(self) -> bool:
         # A standby cancels a statement that holds its replay up.
@@ -114,7 +127,7 @@ class PostgresTransfer(Transfer):
     def _is_before_17(self) -> bool:
         return self.driver.info.server_version < 170000
 
-    def _copy_out(self, statement: str, parameters: Any) -> Generator[memoryview]:
+    def _copy_out(self, statement: str, parameters: Any) -> Generator[bytes]:
         """Each row, drained through libpq itself: psycopg's own iterator takes twice as long."""
         from psycopg import ClientCursor, errors, pq
 
@@ -131,7 +144,7 @@ class PostgresTransfer(Transfer):
             while row := copy.read():
                 length = len(row)
                 while length > 0:
-                    yield row
+                    yield row.tobytes()
                     length, row = take(1)
                     if not length:
                         length, row = arrived()
@@ -146,25 +159,26 @@ class PostgresTransfer(Transfer):
                     raise errors.error_from_result(result)
 
 
-def _binary_pages(copied: Iterator[memoryview], limit: int, encoding: str) -> Iterator[Page]:
-    skip = len(_HEADER)
+def _bare(copied: Iterator[bytes]) -> Iterator[bytes]:
+    """Binary rows without the header, which comes with the first, and the trailer."""
+    rows = chain([next(copied)[len(_HEADER) :]], copied)
+    return filter(_TRAILER.__ne__, rows)
+
+
+def _binary_pages(copied: Iterator[bytes], limit: int, encoding: str) -> Iterator[Page]:
     while True:
         rows, room = [], PAGE_BYTES
-        for row in islice(copied, limit + 1):  # The trailer comes as a row.
-            rows.append(row.tobytes())
+        for row in islice(copied, limit):
+            rows.append(row)
             if (room := room - len(row)) < 0:
                 break
         if not rows:
             return
-        rows[0], skip = rows[0][skip:], 0
-        if rows[-1] == _TRAILER:
-            rows.pop()
-        if rows:
-            yield Page(rows, encoding)
+        yield Page(rows, encoding)
 
 
 def _text_pages(
-    copied: Iterator[memoryview], limit: int, types: Sequence[ColumnType], encoding: str
+    copied: Iterator[bytes], limit: int, types: Sequence[ColumnType], encoding: str
 ) -> Iterator[Page]:
     # Arrow makes several copies of a page, which is quicker while they stay in the cache.
     size = PAGE_BYTES // 3 if encoding == ARROW_TEXT else PAGE_BYTES
@@ -185,6 +199,12 @@ def _text_pages(
             yield from (
                 [Page(rows, COPY_TEXT)] if encoding == COPY_TEXT else copy_text.pages(rows, types)
             )
+
+
+def _as_copied(rows: sa.Select[Any], columns: Sequence[Column], format: str) -> sa.Select[Any]:
+    selected = enumerate(zip(rows.selected_columns, columns, strict=True))
+    spelled = (_spelled(one, c.type, format == "binary").label(f"c{n}") for n, (one, c) in selected)
+    return rows.with_only_columns(*spelled)
 
 
 def _spelled(column: Expression, type: ColumnType, binary: bool) -> Expression:

@@ -106,11 +106,11 @@ class TableSource:
         yield from in_turn(each, 1 if is_wide else transfer.ranges_at_once, sessions.run)
 
     def _renew(self, digests: dict[Span, str], select: sa.Select, columns: list[Column]) -> None:
-        for span in digests:
+        for span, way in digests.items():
             self.sessions.run.checkpoint()
             with self.sessions.borrow() as session:
                 within = select.where(session.transfer.between(self.rows, self.primary, span))
-                digests[span] = session.transfer.digest(within, columns)
+                digests[span] = session.transfer.digest(within, columns, way)
 
     def _wanted(self, session: Session, pull: Pull) -> Iterator[Expression]:
         """A condition for each statement, where the rows are not read by ranges."""

@@ -12,11 +12,13 @@ import sqlalchemy as sa
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from headrace.components.databases.postgresql import binary
+from headrace.components.databases.postgresql import binary, digests
+from headrace.components.databases.postgresql.transfer import BINARY
 from headrace.components.encodings import ARROW_TEXT, arrow_text
+from headrace.components.encodings.copy_text import COPY_TEXT
 from headrace.components.readers.sql import SqlReader
 from headrace.components.writers.sql import SqlWriter
-from headrace.framework import Delivery, HeadraceError, Page
+from headrace.framework import Delivery, HeadraceError, Page, Pull
 
 NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,20})?", fullmatch=True).map(D)
 VALUES = {
@@ -124,3 +126,63 @@ def test_an_export_shows_one_moment(erp, write, read, new_run, tmp_path):
 
     write(path := tmp_path / "t.csv", replace(table, source=changing))
     assert Counter(record["v"] for record in read(path).records()) == {1: 60000}
+
+
+ODD = {
+    "numeric": ["1.0", "1.00", "'NaN'"],
+    'text COLLATE "POSIX"': ["''", r"'\N'", r"E'\b\f\n\r\t\013\\ü'", r"'\t'", r"E'\t'"],
+    "char(3)": ["''", "'a'"],
+    "double precision": ["0", "'-0'", "0.1", "0.10000000000000002"],
+    "boolean": ["true", "false"],
+    "bytea": ["''", r"'\x00'"],
+    "timestamptz": ["'2026-01-01 00:00+00'", "'infinity'"],
+    "json": [r"""'{"a": "\n"}'""", r"""'{"a":"\n"}'"""],
+    "text[]": ["'{NULL}'", """'{"NULL"}'""", "'{}'"],
+    "inet": ["'10.0.0.1'", "'10.0.0.1/8'"],
+    "pair": ["ROW(NULL, NULL)", "ROW(1, '')"],
+}
+
+
+@pytest.mark.parametrize("encodings", [(BINARY,), (COPY_TEXT,), (ARROW_TEXT,), ()])
+def test_the_server_makes_the_digest_of_the_rows_that_it_sent(erp, new_run, encodings):
+    declared = ", ".join(f"c{n} {type}" for n, type in enumerate(ODD))
+    erp.run(
+        "CREATE TYPE pair AS (a int, b text)",
+        f"CREATE TABLE t (id int PRIMARY KEY, {declared})",
+        "INSERT INTO t (id) VALUES (1), (2)",
+    )
+    (table,) = SqlReader(erp).request(new_run())
+    seen = set()
+    for change in ["id = 1", *(f"c{n} = {v}" for n, own in enumerate(ODD.values()) for v in own)]:
+        erp.run(f"UPDATE t SET {change} WHERE id = 1")
+        sent = {}
+        list(table.pages(Pull(encodings, span=(None, None), digests=sent)))
+        erp.run("UPDATE t SET id = 2 WHERE id = 2")  # Now the rows lie in another order.
+        made = {span: digest.partition(":")[0] for span, digest in sent.items()}
+        list(table.pages(Pull(keys=(), digests=made)))
+        assert made == sent
+        assert seen.isdisjoint(sent.values())
+        seen.add(sent[None, None])
+
+
+def test_a_range_that_has_outgrown_digests_never_seems_the_same(erp, new_run, monkeypatch):
+    monkeypatch.setattr(digests, "MOST_BYTES", 2)
+    erp.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+    (table,) = SqlReader(erp).request(new_run())
+    before, after, made = {}, {}, {(None, None): "text"}
+    list(table.pages(Pull(digests=before)))
+    erp.run("INSERT INTO t VALUES (2)")
+    list(table.pages(Pull(digests=after)))
+    list(table.pages(Pull(keys=(), digests=made)))
+    assert (len(before), after) == (1, {})
+    assert made != before
+
+
+def test_a_large_table_comes_in_the_same_order_after_a_read_that_was_given_up(erp, new_run):
+    erp.run(
+        "CREATE UNLOGGED TABLE t (n int, v text) WITH (fillfactor = 10)",
+        "INSERT INTO t SELECT n, repeat('x', 500) FROM generate_series(1, 5000) n",
+        "SELECT FROM t LIMIT 2500",
+    )
+    (table,) = SqlReader(erp).request(new_run())
+    assert [record["n"] for record in table.records()] == list(range(1, 5001))
