@@ -58,6 +58,13 @@ class TablePlan:
     """The target's columns that the source does not fill, but for the mark."""
     dropped: list[str] = field(default_factory=list)
     """Those among them that the job has filled before, and now drops on purpose."""
+    hidden: Name | None = None
+    """The name that a new table has until it is whole, where DDL cannot wait for the commit."""
+
+    @property
+    def place(self) -> Name:
+        """Where statements find the table's rows."""
+        return self.hidden or self.name
 
     @property
     def ours(self) -> bool:
