@@ -95,6 +95,18 @@ def test_mariadb_tells_which_of_the_earlier_ranges_to_read_again(between, engine
     assert finish(job)[1] <= (250 if id == "bigint" else ROWS)
 
 
+@pytest.mark.parametrize("by_columns", [False, True])
+@pytest.mark.parametrize("engine", ["postgresql", "mariadb"])
+def test_sqlite_sends_only_the_earlier_ranges_that_differ(between, monkeypatch, engine, by_columns):
+    if by_columns:
+        monkeypatch.setattr("headrace.components.databases.sqlite.transfer._MANY_VALUES", 100)
+    job = fill(between("sqlite", engine))
+    stop(job, 200)
+    assert stop(job, 200) == 300
+    job.source.run("UPDATE t SET v = NULL WHERE id = 10", "DELETE FROM t WHERE id = 410")
+    assert finish(job)[1] == ROWS - 300 + 50 + 49
+
+
 def test_the_next_run_reads_only_changes(between):
     job = between("postgresql", "postgresql")
     job.reader["changes"] = "tracked"

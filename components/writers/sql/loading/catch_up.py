@@ -98,7 +98,7 @@ class CatchUp:
     def _stale_ranges(self, progress: Progress) -> list[Span]:
         """Return those that have another digest now, or none. The others' digests are kept."""
         saved = {(a and a.key, b.key): digest for a, b, digest in self._earlier.digests}
-        present: dict[Span, str] = dict.fromkeys(saved, "")
+        present = {span: digest.rpartition(":")[0] for span, digest in saved.items()}
         columns = tuple(mapping.source.name for mapping in self._plan.mappings)
         deque(self._plan.table.pages(Pull(columns=columns, keys=(), digests=present)), 0)
         stale, reached = [], None
