@@ -50,7 +50,7 @@ class TableDiff:
         self._absent = {column.name for column in plan.added} if pending else set()
         self._altered = {new.name for _, new in plan.altered} if pending else set()
         self._has_target = plan.exists or not pending
-        self._target = plan.name.clause(*(column.name for column in plan.columns_and_mark))
+        self._target = plan.place.clause(*(column.name for column in plan.columns_and_mark))
         names = dict.fromkeys([*plan.names, *plan.incoming.names, ROW_NUMBER.name, STATE.name])
         staged = loaded.table.clause(*names).alias("_headrace_staged")
         self._stage, self._number = staged if rows is None else rows, staged.c[ROW_NUMBER.name]
@@ -167,7 +167,7 @@ class TableDiff:
         # PostgreSQL knows a new table to be empty, and would scan it for each row as it grows.
         if self._plan.exists:
             rows = rows.select_from(self._joined).where(self._is_new)
-        return self._storage.insert(self._plan.name, self._plan.names, rows)
+        return self._storage.insert(self._plan.place, self._plan.names, rows)
 
     def update(self, numbers: Sequence[int] | None = None) -> int:
         values: dict[str, Any] = {m.target.name: self._staged(m) for m in self._updated}

@@ -63,7 +63,8 @@ class Replacement:
             ).rowcount
             self._context.confirm(plan.name, "delete", done, had)
         if self._counts.inserted:
-            storage.insert(plan.name, plan.names, sa.select(self._loaded.table.clause(*plan.names)))
+            rows = sa.select(self._loaded.table.clause(*plan.names))
+            storage.insert(plan.place, plan.names, rows)
             storage.advance_ids(plan.name, plan.names)
 
     def _is_whole_truth(self) -> bool:
