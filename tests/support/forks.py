@@ -8,9 +8,11 @@ from projects import Project
 
 from headrace.__main__ import main
 
-_CONTEXT = get_context("forkserver" if "forkserver" in get_all_start_methods() else "spawn")
-_CONTEXT.set_forkserver_preload(
+CONTEXT = get_context("forkserver" if "forkserver" in get_all_start_methods() else "spawn")
+CONTEXT.set_forkserver_preload(
     [
+        "headrace.components.readers.sql",
+        "headrace.components.writers.sql",
         "headrace.containers",
         "headrace.controllers.web.server",
         "psycopg",
@@ -20,7 +22,7 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-class Fork(_CONTEXT.Process):
+class Fork(CONTEXT.Process):
     """Comes from a process that has only imported the libraries. It is used like a `Popen`."""
 
     stdout = None

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections import deque
 from contextlib import ExitStack, suppress
 from queue import Queue
 from threading import Lock, Thread
@@ -22,39 +23,56 @@ class Link(ExitStack):
         self._open, self._lock, self._free_at = set(), Lock(), 0.0
         self.callback(self.cut)
 
-    def to(self, url):
-        """The way through the link to the database of a URL on loopback."""
+    def to(self, url, tap=None):
+        """The way through the link to the database of a URL on loopback.
+
+        Traffic waits for `tap(request, answered)`, which is called before a request is passed on,
+        and again before its answer is. For a new connection the request is empty.
+        """
         if not (port := make_url(url).port):
             return url
         listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.callback(_shut, listener)
-        _start(self._accept, listener, port)
+        _start(self._accept, listener, port, tap or (lambda *_: None))
         return url.replace(f":{port}/", f":{listener.getsockname()[1]}/")
 
     def cut(self):
         for end in list(self._open):
             _shut(end)
 
-    def _accept(self, listener, port):
+    def _accept(self, listener, port, tap):
         with suppress(OSError):
             while True:
-                _start(self._join, listener.accept()[0], port)
+                _start(self._join, listener.accept()[0], port, tap)
 
-    def _join(self, near, port):
+    def _join(self, near, port, tap):
+        unanswered = deque(maxlen=1)
+
+        def asking(data):
+            tap(data, False)
+            unanswered.append(data)
+
+        def answering(_):
+            if unanswered:
+                tap(unanswered.pop(), True)
+
+        tap(b"", False)
         with near, suppress(OSError), socket.create_connection(("127.0.0.1", port)) as far:
             self._open |= {near, far}
             threads = []
-            for one, other in (near, far), (far, near):
+            for one, other, first in (near, far, asking), (far, near, answering):
                 one.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 under_way = Queue(64)
-                threads += _start(self._take, one, under_way), _start(_give, other, under_way)
+                threads.append(_start(self._take, one, under_way, first))
+                threads.append(_start(_give, other, under_way))
             for thread in threads:
                 thread.join()
             self._open -= {near, far}
 
-    def _take(self, end, under_way):
+    def _take(self, end, under_way, first):
         with suppress(OSError):
             while data := end.recv(1 << 16):
+                first(data)
                 with self._lock:
                     self.bytes += len(data)
                     seconds = len(data) * 8e-6 / self.megabits if self.megabits else 0

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -107,6 +107,14 @@ class Daemon:
             self.processes.append(psutil.Popen(command, **setting, **streams))
 
 
+def _freeze(process, stack):
+    with suppress(psutil.NoSuchProcess):
+        process.suspend()
+        stack.callback(process.resume)
+        while process.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
+            time.sleep(0.001)
+
+
 class Server(Daemon):
     """A database server, started with any further `arguments`. Unless `durable`, it skips fsync."""
 
@@ -125,6 +133,23 @@ class Server(Daemon):
         with suppress(sa.exc.DBAPIError):
             return self.execute("SELECT 1")
         return False
+
+    def back_up(self):
+        """Copy its files as of one instant, as a snapshot of the disk would."""
+        shutil.rmtree(self.folder / "backup", ignore_errors=True)
+        with ExitStack() as frozen:
+            _freeze(self.processes[0], frozen)
+            for child in self.processes[0].children():
+                _freeze(child, frozen)
+            subprocess.run(["cp", "-a", "data", "backup"], check=True, cwd=self.folder)
+        (self.folder / "backup/postmaster.pid").unlink(missing_ok=True)
+
+    def restore(self):
+        """Start again from the files of `back_up`, which are used up."""
+        self.stop()
+        shutil.rmtree(self.folder / "data")
+        (self.folder / "backup").rename(self.folder / "data")
+        self.start()
 
     def execute(self, statement):
         with self._engine.connect() as connection:
@@ -167,10 +192,23 @@ class PostgreSQL(Server):
         """Killed outright, it would leave its shared memory behind."""
         process.send_signal(getattr(signal, "SIGQUIT", signal.SIGTERM))
 
-    def drop(self, name):
+    def crash_a_backend(self):
+        """The server survives that: it ends all its other processes, and recovers from its log."""
+        ((pid,),) = self.execute("SELECT pg_backend_pid()")
+        children = self.processes[0].children()
+        (backend,) = [child for child in children if child.pid == pid]
+        backend.kill()
+        while any(child.is_running() for child in children) or not self.ready():
+            time.sleep(0.02)
+
+    def disconnect(self, name):
+        """End all sessions in a database."""
         sessions = f"FROM pg_stat_activity WHERE datname = '{name}'"
-        self.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
         self.execute(f"SELECT pg_terminate_backend(pid) {sessions}")
+
+    def drop(self, name):
+        self.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        self.disconnect(name)
         self.execute(f"DROP DATABASE {name}")
 
 
@@ -204,13 +242,38 @@ class MariaDB(Server):
     def daemon(self):
         return program("mysqld", folder=self.programs) if self.programs else program("mariadbd")
 
-    def drop(self, name):
-        # An open transaction would hold the drop up for a day.
+    def disconnect(self, name):
+        """End all sessions in a database."""
         sessions = f"SELECT id FROM information_schema.processlist WHERE db = '{name}'"
         for (session,) in self.execute(sessions):
             with suppress(sa.exc.DBAPIError):
                 self.execute(f"KILL {session}")
+
+    def drop(self, name):
+        self.disconnect(name)  # An open transaction would hold the drop up for a day.
         self.execute(f"DROP DATABASE {name}")
+
+
+class LoggingMariaDB(MariaDB):
+    """With a binary log. One of its files is known by the second in which it began."""
+
+    def options(self):
+        usual = [option for option in super().options() if option != "--skip-log-bin"]
+        return [*usual, "--log-bin=log", "--binlog-format=ROW"]
+
+    def restore(self):
+        _await_next_second()
+        super().restore()
+
+    def reset(self):
+        _await_next_second()
+        with suppress(sa.exc.DBAPIError):
+            return self.execute("RESET MASTER")
+        return self.execute("RESET BINARY LOGS AND GTIDS")
+
+
+def _await_next_second():
+    time.sleep(1.05 - time.time() % 1)
 
 
 class PgBouncer(Daemon):

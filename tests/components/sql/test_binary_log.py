@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 import pytest
 import sqlalchemy as sa
 from mirrors import Mirror
-from servers import MariaDB, version
+from servers import LoggingMariaDB, MariaDB, version
 from watching import Watch
 
 from headrace.components.writers.sql.loading import catch_up, first_load
@@ -19,18 +19,6 @@ pytestmark = pytest.mark.server
 REPEATABLE = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
 MYSQL = bool(MariaDB.programs)
 only_mariadb = pytest.mark.skipif(MYSQL, reason="MySQL has no such thing")
-
-
-class Logging(MariaDB):
-    def options(self):
-        usual = [option for option in super().options() if option != "--skip-log-bin"]
-        return [*usual, "--log-bin=log", "--binlog-format=ROW"]
-
-    def reset(self):
-        time.sleep(1.1)  # A file is known by the second in which it began.
-        with suppress(sa.exc.DBAPIError):
-            return self.execute("RESET MASTER")
-        return self.execute("RESET BINARY LOGS AND GTIDS")
 
 
 class Tracked(Mirror):
@@ -61,7 +49,7 @@ class Tracked(Mirror):
 
 @pytest.fixture(scope="module")
 def server():
-    with Logging() as started:
+    with LoggingMariaDB() as started:
         yield started
 
 

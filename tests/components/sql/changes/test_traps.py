@@ -3,8 +3,8 @@
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
-import psutil
 import psycopg
 import pytest
 from mirrors import Mirror
@@ -135,11 +135,13 @@ def test_partitions_that_are_attached_or_detached(empty):
     empty.run()
     empty.source.run("UPDATE t SET id = 0 WHERE id = 1", "UPDATE low SET v = '' WHERE id = 2")
     empty.found(keys=3)
-    empty.source.run(
-        "ALTER TABLE t DETACH PARTITION high",
-        "ALTER TABLE t ATTACH PARTITION other FOR VALUES FROM (100) TO (200)",
-    )
+    attach = "ALTER TABLE t ATTACH PARTITION {} FOR VALUES FROM (100) TO (200)"
+    empty.source.run("ALTER TABLE t DETACH PARTITION high", attach.format("other"))
     assert empty.whole("its partitions have changed")["updated"] == 11
+    empty.source.run("ALTER TABLE t DETACH PARTITION other")
+    assert empty.whole("its partitions have changed")["deleted"] == 11
+    empty.source.run(attach.format("high"))
+    assert empty.whole("its partitions have changed")["inserted"] == 11
 
 
 @pytest.mark.parametrize(
@@ -166,7 +168,6 @@ def test_a_type_that_is_changed_under_its_values(empty, type, value, change):
 @pytest.mark.parametrize(
     ("statements", "reason"),
     [
-        ("ALTER TABLE t RENAME TO u; CREATE VIEW t AS TABLE u", "its key may be NULL"),
         ("ALTER TABLE t ADD r regclass DEFAULT 't'", "names of database objects"),
         (
             "CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler;"
@@ -185,6 +186,30 @@ def test_what_has_no_row_versions_of_its_own_is_compared_whole(empty, statements
     empty.reader["tables"] = [{"name": "t", "key": ["id"]}]
     empty.run()
     empty.whole(reason)
+
+
+def test_a_foreign_table_changes_without_any_transaction(empty, postgresql):
+    (file := postgresql.folder / "rows.csv").write_text("1,old\n")
+    empty.source.run(
+        "CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw",
+        "CREATE FOREIGN TABLE t (id int NOT NULL, v text) SERVER files"
+        f" OPTIONS (filename '{file}', format 'csv')",
+    )
+    empty.reader["tables"] = [{"name": "t", "key": ["id"]}]
+    empty.run()
+    file.write_text("1,new\n")
+    assert empty.whole("foreign table") == {"updated": 1}
+
+
+def test_a_view_changes_with_a_table_that_it_joins(empty):
+    empty.fill().source.run(
+        "ALTER TABLE t RENAME TO u; CREATE TABLE rate AS SELECT 1 AS rate",
+        "CREATE VIEW t AS SELECT * FROM u, rate",
+    )
+    empty.reader["tables"] = [{"name": "t", "key": ["id"]}]
+    empty.run()
+    empty.source.run("UPDATE rate SET rate = 2")
+    assert empty.whole("its key may be NULL") == {"updated": 200}
 
 
 def test_a_server_that_scans_otherwise_is_not_trusted(mirror, monkeypatch):
@@ -258,32 +283,38 @@ def test_a_server_that_is_restored_from_its_files_is_compared_whole(own):
     """It keeps its identifier and timeline, and uses the same transaction numbers again."""
     server, job = own
     job.fill()
-    shut_down(server)
-    data, backup = server.folder / "data", server.folder / "backup"
-    subprocess.run(["cp", "-a", data, backup], check=True)
-    server.start()
+    server.back_up()
     job.source.run("UPDATE t SET v = 'lost' WHERE id = 1")
     job.run()
-    server.stop()
-    shutil.rmtree(data)
-    backup.rename(data)
-    server.start()
+    server.restore()
     for _ in range(5):
         job.source.run("SELECT pg_current_xact_id()")
     assert job.whole("restarted, restored or replaced")["updated"] == 1
 
 
+def test_a_server_that_is_upgraded_is_compared_whole(own):
+    """Its tables keep their ids, files and row versions. The version is the same here."""
+    server, job = own
+    job.fill().run()
+    job.source.run("UPDATE t SET v = 'new' WHERE id = 1")
+    major = version(job.source)[0]
+    shut_down(server)
+    (server.folder / "data").rename(server.folder / "old")
+    server.install()
+    upgrade = Path(program("pg_upgrade", folder=POSTGRESQL_BIN))
+    places = ["-b", upgrade.parent, "-d", "old", "-D", "data", "-p", str(server.port)]
+    command = [upgrade, *places, "-P", str(server.port), "-U", "postgres", "--link"]
+    command += ["-o", "-F", "-O", "-F", *["--no-sync"] * (major >= 15)]
+    subprocess.run(command, check=True, capture_output=True, cwd=server.folder, **server.account)
+    server.start()
+    assert job.whole("restarted, restored or replaced")["updated"] == 1
+    job.found(keys=0)
+
+
 def test_a_crash_that_the_server_survives_has_all_compared(own):
     server, job = own
     job.fill().run()
-    with connect(job.source) as victim:
-        (backend,) = [p for p in server.processes[0].children() if p.pid == victim.info.backend_pid]
-        others = server.processes[0].children()
-        backend.kill()
-        psutil.wait_procs(others, timeout=30)
-        victim.close()
-    while not server.ready():
-        time.sleep(0.05)
+    server.crash_a_backend()
     job.whole("restarted, restored or replaced")
 
 
