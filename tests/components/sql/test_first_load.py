@@ -107,6 +107,15 @@ def test_sqlite_sends_only_the_earlier_ranges_that_differ(between, monkeypatch, 
     assert finish(job)[1] == ROWS - 300 + 50 + 49
 
 
+def test_postgresql_without_a_position_sends_only_the_ranges_that_differ(from_postgresql):
+    job = fill(from_postgresql)
+    job.reader["changes"] = "compare"
+    stop(job, 200)
+    assert stop(job, 200) == 300
+    job.source.run("UPDATE t SET v = NULL WHERE id = 10", "DELETE FROM t WHERE id = 410")
+    assert finish(job)[1] == ROWS - 300 + 50 + 49
+
+
 def test_the_next_run_reads_only_changes(between):
     job = between("postgresql", "postgresql")
     job.reader["changes"] = "tracked"
@@ -448,7 +457,7 @@ def test_a_killed_process_repeats_at_most_64_mb(between, engine, tmp_path):
         assert "t" not in job.tables()
         job.source.run("UPDATE t SET v = 'changed' WHERE id = 5", "DELETE FROM t WHERE id = 6")
         assert run(kill_at=10_000) == 0
-    assert 100e6 < link.bytes < 100e6 + 64e6 or rereads(job.source)
+    assert 100e6 < link.bytes < 100e6 + 64e6
     assert job.tables() == ["t"]
     totals = "SELECT count(*), sum(id), sum(length(v)) FROM t"
     assert job.target.run(totals) == job.source.run(totals)
