@@ -2,135 +2,250 @@
 
 SQLite joins each column's values into one text, and Arrow parts and checks them. Any column may
 hold anything, so whatever is not plainly of its column's type raises `ValueError`.
+
+Usual values call no Python function, so other threads can run for as long as SQLite works.
 """
 
 import sqlite3
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from ....framework import Column, ColumnType, Kind, Row
+from ....framework import Column, Kind, Row
 from ...encodings import copy_text
-from ...encodings.arrow_text import NOTHING, Array, holds, matches, pc, strings, where
+from ...encodings.arrow_text import NOTHING, Array, holds, pc, strings, where
 from . import stored
 from .catalog import affinity
 
-_SEPARATOR, _NULL = "\x1f", "\x1e"
+_NULL = "\x1e"
 _MOST_BYTES = 24 << 20
-_JOINED = {(kind, "NUMERIC") for kind in (Kind.INTEGER, Kind.BOOLEAN, Kind.DATE, Kind.TIMESTAMP)}
-_JOINED.add((Kind.TEXT, "TEXT"))
-_DAY = r"\d{4}-\d\d-\d\d"
-_TIMESTAMP = rf"{_DAY}[ T](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{{1,6}})?"
 
 
 def read(
-    driver: sqlite3.Connection, query: str, parameters: Row, columns: Sequence[Column]
+    driver: sqlite3.Connection,
+    query: str,
+    parameters: Row,
+    columns: Sequence[Column],
+    witness: Callable[[list[Any]], object] | None = None,
 ) -> list[Array] | None:
     """The columns as text, for a query that calls them c0, c1 and so on.
 
-    Return None if the rows are too long to hold, or need a closer look.
+    Return None if the rows are too long to hold, or need a closer look. `witness` is shown what
+    SQLite has answered, which is the same only for the same rows.
     """
-    types = [column.type for column in columns]
-    kept: dict[int, list[Any]] = {n: [] for n, type in enumerate(types) if not _is_joined(type)}
-    asked = ["count(*)"]
-    for n, column in enumerate(columns):
-        if n in kept:  # SQLite's own text would round a float.
-            driver.create_function(f"headrace_keep{n}", 1, kept[n].append)
-            asked.append(f"count(headrace_keep{n}(c{n})), 0, 0")
-        else:  # A NULL where none may be is left out, and so shows in the length.
-            value = f"ifnull(c{n}, '{_NULL}')" if column.nullable else f"c{n}"
-            counted = f"c{n}" if column.nullable else "*"
-            joined = f"group_concat({value}, '{_SEPARATOR}')"
-            asked.append(f"{joined}, typeof(max(c{n})), count({counted})")
-    room = _MOST_BYTES // max(1, sum(type.kind is Kind.TEXT for type in types))
+    ways = [_way(column)(f"c{n}", column) for n, column in enumerate(columns)]
+    for way in ways:
+        if isinstance(way, _Kept):
+            driver.create_function(f"headrace_keep_{way.name}", 1, way.kept.append)
+    nulls = [f"{way.name} IS NULL" for way in ways if not way.nullable]
+    odd = _any(nulls + [test for way in ways for test in way.odd()])
+    # The limit on lengths holds for a result's name too, which by default is its whole SQL.
+    asked = ["count(*)", f"count(*) FILTER (WHERE {odd}) AS faults"]
+    asked += [aggregate for way in ways for aggregate in way.asked()]
+    room = _MOST_BYTES // max(1, sum(column.type.kind is Kind.TEXT for column in columns))
     usual = driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, room)
+    driver.text_factory = bytes
     try:
         statement = f"SELECT {', '.join(asked)} FROM ({query})"
-        count, *found = driver.execute(statement, parameters).fetchone()
-        return [
-            _spelled(kept[n], type) if n in kept else _parted(found[3 * n : 3 * n + 3], count, type)
-            for n, type in enumerate(types)
-        ]
+        count, faults, *found = driver.execute(statement, parameters).fetchone()
+        _require(count and not faults)
+        if witness:
+            witness([*found, *(way.kept for way in ways)])
+        answers = iter(found)
+        return [way.spelled(answers, count) for way in ways]
     except (ValueError, TypeError, sqlite3.DatabaseError):  # The usual way meets it again.
         return None
     finally:
+        driver.text_factory = str
         driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual)
-        for values in kept.values():
-            values.clear()
+        for way in ways:
+            way.kept.clear()
 
 
-def _is_joined(type: ColumnType) -> bool:
-    return (type.kind, affinity(type.native)) in _JOINED
+class _Way:
+    """How the values of one column leave SQLite."""
+
+    separator: ClassVar[str] = ","
+
+    def __init__(self, name: str, column: Column) -> None:
+        self.name, self.type, self.nullable = name, column.type, column.nullable
+        self.value = f"+{name}"  # With the sign, a comparison converts neither side.
+        self.kept: list[Any] = []
+
+    def odd(self) -> list[str]:
+        """Conditions for the values that would look like others once they are joined."""
+        return []
+
+    def asked(self) -> list[str]:
+        """The aggregates to select."""
+        return [self._joined(self.name)]
+
+    def spelled(self, answers: Iterator[Any], count: int) -> Array:
+        """The column as text. It takes one of the `answers` for each aggregate."""
+        raise NotImplementedError
+
+    def _joined(self, value: str) -> str:
+        value = f"ifnull({value}, '{_NULL}')" if self.nullable else value
+        # The comma is the default, and SQLite is quicker if it is not named.
+        separator = "" if self.separator == "," else f", '{self.separator}'"
+        return f"group_concat({value}{separator})"
+
+    def _parted(self, joined: bytes, count: int) -> Array:
+        whole = pa.array([joined], pa.binary()).cast(pa.string())
+        column = pc.split_pattern(whole, self.separator).flatten()
+        _require(len(column) == count)
+        if self.nullable and _NULL.encode() in joined:
+            return pc.if_else(pc.equal(column, _NULL), NOTHING, column)
+        return column
 
 
-def _parted(answers: Sequence[Any], count: int, type: ColumnType) -> Array:
-    """A column of text, from its joined values, the greatest one's storage class, and a count."""
-    joined, highest, present = answers
-    _require(joined is not None)
-    column = pc.split_pattern(strings([joined]), _SEPARATOR).flatten()
-    if present < count:
-        column = pc.if_else(pc.equal(column, _NULL), NOTHING, column)
-    # Numbers sort before text, and text before blobs.
-    expected = "integer" if type.kind in (Kind.INTEGER, Kind.BOOLEAN) else "text"
-    _require(len(column) == count and count - column.null_count == present)
-    _require(highest in (expected, "null"))
-    match type.kind:
-        case Kind.INTEGER:
-            _require(not holds(column, ".I"))
-        case Kind.BOOLEAN:
+class _Integers(_Way):
+    def odd(self) -> list[str]:
+        return [f"{self.value} >= ''"]  # Numbers sort before text, and text before blobs.
+
+    def spelled(self, answers: Iterator[Any], count: int) -> Array:
+        column = self._parted(next(answers), count)
+        _require(not holds(column, ".I"))
+        if self.type.kind is Kind.BOOLEAN:
             _require(set(pc.unique(column).to_pylist()) <= {"0", "1", None})
-        case Kind.TEXT if type.size:
-            _require((pc.max(pc.utf8_length(column)).as_py() or 0) <= type.size)
-        case Kind.DATE:
-            _check_days(column, _DAY, pa.date32())
-        case Kind.TIMESTAMP:
-            _check_days(column, _TIMESTAMP, pa.timestamp("us"))
-            column = pc.replace_substring(column, "T", " ") if holds(column, "T") else column
-            ends_in_zero = pc.and_(pc.ends_with(column, "0"), pc.match_substring(column, "."))
-            return where(ends_in_zero, column, _trimmed)
-    return column
+        return column
 
 
-def _spelled(values: Sequence[Any], type: ColumnType) -> Array:
-    """A column of text for the driver's own values."""
-    if type.kind is Kind.FLOAT or (type.kind is Kind.DECIMAL and 0 < (type.size or 0) <= 15):
-        with suppress(ValueError, TypeError):
-            return _numbers(values, type)
-    fields = stored.fields(values, type)
-    _require(fields is not None)
-    return strings(copy_text.unescape(fields or []))
+class _Texts(_Way):
+    separator = "\x1f"
+
+    def odd(self) -> list[str]:
+        return [f"{self.value} >= X''", *[f"{self.value} = '{_NULL}'"] * self.nullable]
+
+    def spelled(self, answers: Iterator[Any], count: int) -> Array:
+        column, size = self._parted(next(answers), count), self.type.size
+        if size and _greatest(pc.binary_length(column)) > size:
+            _require(_greatest(pc.utf8_length(column)) <= size)
+        return column
 
 
-def _numbers(values: Sequence[Any], type: ColumnType) -> Array:
-    """The short cut for those that need no exponent."""
-    numbers = pa.array(values, pa.float64())  # It refuses text, and integers that it would round.
-    if type.kind is Kind.DECIMAL:
-        size, scale = type.size or 0, type.scale or 0
-        units = pc.round(pc.multiply(numbers, 10.0**scale))
-        exact = pc.equal(pc.divide(units, 10.0**scale), numbers)
-        _require(_all(exact) and _all(pc.less(pc.abs(units), 10.0**size)))
-        numbers = units.cast(pa.int64()).view(pa.decimal64(size, scale))
-    column = numbers.cast(pa.string())
-    _require(not holds(column, "eEn"))
-    return column
+class _Moments(_Texts):
+    """Dates and timestamps. No number is spelled like one."""
+
+    separator = ","
+
+    def spelled(self, answers: Iterator[Any], count: int) -> Array:
+        column = self._parted(next(answers), count)
+        lengths, is_date = pc.binary_length(column), self.type.kind is Kind.DATE
+        # Arrow refuses zones and impossible values, but not a timestamp that is cut short.
+        usual = {10} if is_date else {19, *range(21, 27)}
+        _require(set(pc.unique(lengths).to_pylist()) <= {*usual, None})
+        earliest = pc.min(column.cast(pa.date32() if is_date else pa.timestamp("us")))
+        _require(not earliest.is_valid or pc.year(earliest).as_py() > 0)
+        if is_date:
+            return column
+        column = pc.replace_substring(column, "T", " ") if holds(column, "T") else column
+        ends_in_zero = pc.and_(pc.ends_with(column, "0"), pc.greater(lengths, 19))
+        return where(ends_in_zero, column, lambda c: pc.ascii_rtrim(pc.ascii_rtrim(c, "0"), "."))
 
 
-def _all(mask: Array) -> bool:
-    return pc.all(mask, min_count=0).as_py()
+class _Decimals(_Way):
+    """Those of up to 15 digits, as whole numbers of their last place."""
+
+    def odd(self) -> list[str]:
+        return [f"{self._units} / {10 ** (self.type.scale or 0)} <> {self.value}"]
+
+    def asked(self) -> list[str]:
+        return [self._joined(f"CAST({self._units} AS integer)")]
+
+    def spelled(self, answers: Iterator[Any], count: int) -> Array:
+        size, scale = self.type.size or 0, self.type.scale or 0
+        units = self._parted(next(answers), count).cast(pa.int64())
+        _require(_greatest(pc.abs_checked(units)) < 10**size)
+        numbers = units.view(pa.decimal64(size, scale))
+        if not holds(column := numbers.cast(pa.string()), "E"):
+            return column
+        return strings(copy_text.unescape(copy_text.fields(numbers.to_pylist(), Kind.DECIMAL)))
+
+    @property
+    def _units(self) -> str:
+        return f"round({self.name} * {10 ** (self.type.scale or 0)})"
 
 
-def _check_days(column: Array, pattern: str, type: pa.DataType) -> None:
-    _require(_all(matches(column, pattern)))
-    _require((pc.min(column).as_py() or "1") >= "0001")
-    column.cast(type)
+class _Kept(_Way):
+    """A Python function is handed each value."""
+
+    def asked(self) -> list[str]:
+        return [f"count({self._keep})"]
+
+    def spelled(self, answers: Iterator[Any], count: int) -> Array:
+        next(answers)
+        return self._one_by_one(self.kept)
+
+    @property
+    def _keep(self) -> str:
+        return f"headrace_keep_{self.name}({self.name})"
+
+    def _one_by_one(self, values: Sequence[Any]) -> Array:
+        fields = stored.fields(values, self.type)
+        _require(fields is not None)
+        return strings(copy_text.unescape(fields or []))
 
 
-def _trimmed(timestamps: Array) -> Array:
-    return pc.ascii_rtrim(pc.ascii_rtrim(timestamps, "0"), ".")
+class _Floats(_Kept):
+    """SQLite's own text would round them, so each comes as a whole number and a fraction.
+
+    From 0.001 on, a float has no bit below 2 ** -62. The others are kept, and so is zero, whose
+    sign SQL cannot tell.
+    """
+
+    def asked(self) -> list[str]:
+        value, whole = self.value, f"CAST({self.name} AS integer)"
+        fraction = f"""CASE
+            WHEN {value} BETWEEN 0.001 AND 1e15 OR {value} BETWEEN -1e15 AND -0.001
+            THEN CAST(({value} - {whole}) * {2**62} AS integer)
+            WHEN {value} IS NOT NULL THEN ifnull({self._keep}, {2**62}) END"""
+        return [self._joined(whole), self._joined(fraction)]
+
+    def spelled(self, answers: Iterator[Any], count: int) -> Array:
+        whole, parts = (self._parted(next(answers), count).cast(pa.int64()) for _ in range(2))
+        fraction = pc.multiply(parts.cast(pa.float64(), safe=False), 2.0**-62)
+        numbers = pc.add(whole.cast(pa.float64(), safe=False), fraction)
+        if self.kept:
+            is_kept = pc.equal(parts, 2**62).fill_null(False)
+            if set(map(type, self.kept)) != {float}:
+                values, places = numbers.to_pylist(), pc.indices_nonzero(is_kept).to_pylist()
+                for n, value in zip(places, self.kept, strict=True):
+                    values[n] = value
+                return self._one_by_one(values)
+            numbers = pc.replace_with_mask(numbers, is_kept, pa.array(self.kept, pa.float64()))
+        column = numbers.cast(pa.string())
+        return self._one_by_one(numbers.to_pylist()) if holds(column, "eEn") else column
 
 
-def _require(condition: bool) -> None:
+def _way(column: Column) -> type[_Way]:
+    size, scale = column.type.size or 0, column.type.scale or 0
+    match column.type.kind, affinity(column.type.native):
+        case Kind.INTEGER | Kind.BOOLEAN, "NUMERIC":
+            return _Integers
+        case Kind.TEXT, "TEXT":
+            return _Texts
+        case Kind.DATE | Kind.TIMESTAMP, "NUMERIC":
+            return _Moments
+        case Kind.DECIMAL, "NUMERIC" if 0 < size <= 15 and scale <= size:
+            return _Decimals
+        case Kind.FLOAT, _:
+            return _Floats
+    return _Kept
+
+
+def _any(tests: Sequence[str]) -> str:
+    """In halves, because an expression may be only so deep."""
+    if (half := len(tests) // 2) == 0:
+        return tests[0] if tests else "0"
+    return f"({_any(tests[:half])} OR {_any(tests[half:])})"
+
+
+def _greatest(numbers: Array) -> int:
+    return pc.max(numbers).as_py() or 0
+
+
+def _require(condition: object) -> None:
     if not condition:
         raise ValueError

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
@@ -73,11 +74,9 @@ class SqliteTransfer(Transfer):
         """An excerpt has no digest, since its rows are yet to be read."""
         encoding = next((e for e in encodings if e in (EXCERPT, ARROW_TEXT, COPY_TEXT)), EXCERPT)
         pays = encoding != EXCERPT and self._values_read > _MANY_VALUES
-        if pays and (found := self._by_columns(rows, columns)):
+        if pays and (found := self._by_columns(rows, columns, note)):
             from ...encodings import arrow_text
 
-            if note:
-                note(_digest_of_columns(found))
             yield arrow_text.page(found, encoding)
             return
         for page in self._by_rows(rows, columns, encodings, note):
@@ -85,21 +84,27 @@ class SqliteTransfer(Transfer):
             yield page
 
     def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
+        noted = [""]
         if way == _BY_COLUMNS:
-            found = self._by_columns(rows, columns)
-            return _digest_of_columns(found) if found else ""
-        noted: list[str] = []
-        deque(self._fetched(rows, columns, True, noted.append), 0)
-        return noted[0]
+            self._by_columns(rows, columns, noted.append)
+        else:
+            deque(self._fetched(rows, columns, True, noted.append), 0)
+        return noted[-1]
 
-    def _by_columns(self, rows: sa.Select[Any], columns: Sequence[Column]) -> list[Any] | None:
+    def _by_columns(
+        self, rows: sa.Select[Any], columns: Sequence[Column], note: Callable[[str], object] | None
+    ) -> list[Any] | None:
         if not {column.type.kind for column in columns} <= {Kind.TEXT, *_SHORT}:
             return None
         from . import columnar
 
         labelled = (one.label(f"c{n}") for n, one in enumerate(rows.selected_columns))
         query = self._compiled(rows.with_only_columns(*labelled, maintain_column_froms=True))
-        return columnar.read(self.driver, *query, columns)
+        digest = sha256()
+        found = columnar.read(self.driver, *query, columns, note and partial(_absorb, digest))
+        if found and note:
+            note(f"{_BY_COLUMNS}:{digest.hexdigest()}")
+        return found
 
     def _by_rows(
         self,
@@ -129,8 +134,8 @@ class SqliteTransfer(Transfer):
         try:
             with closing(self.driver.execute(*self._compiled(rows))) as cursor:
                 for chunk in chunks(cursor.fetchmany, columns):
-                    for buffer in measures.content(Page(chunk)) if note else ():
-                        digest.update(buffer)
+                    if note:
+                        _absorb(digest, chunk)
                     yield chunk
         except self.driver.OperationalError as error:
             if "Could not decode" in str(error):
@@ -252,11 +257,9 @@ class SqliteTransfer(Transfer):
         return self._attached[file]
 
 
-def _digest_of_columns(found: Sequence[Any]) -> str:
-    from ...encodings import arrow_text
-
-    (content,) = measures.content(arrow_text.page(found, ARROW_TEXT))
-    return f"{_BY_COLUMNS}:{sha256(content).hexdigest()}"
+def _absorb(digest: Any, answers: list[Any]) -> None:
+    for buffer in measures.content(Page(answers)):
+        digest.update(buffer)
 
 
 def _verbatim(mapping: ColumnMapping) -> bool:

@@ -99,22 +99,31 @@ USUAL = {
     "text": ["''", "'a\tb\\N\n\U0001f600'", "'\\N'", "NULL"],
     "varchar(3)": ["'äöü'", "NULL"],
     "numeric(6, 2)": ["-0.05", "9999.99", "3", "NULL"],
-    "numeric(12, 10)": ["0.0000000001", "0"],
+    "numeric(12, 10)": ["0.0000000001", "0", "NULL"],
     "real": ["0.1", "1e300", "5e-324", "9e999", "1.0 / 3", "NULL"],
-    "double": ["0.1", "123456.789", "2", "NULL"],
+    "double": ["0.1", "-123456.789", "2", "0.001", "0", "-0.0009", "NULL"],
+    "float": ["1e15 - 0.125", "'NaN'", "-1.0 / 3", "NULL"],
+    "numeric(20, 2)": ["-0.05", "1e17", "NULL"],
     "date": ["'0001-01-01'", "'2024-02-29'", "NULL"],
     "datetime": ["'2027-01-04 08:00:00'", "'2027-01-04T08:00:10.000'", "'2027-01-04 08:00:00.120'"],
     "timestamptz": ["'2027-01-04 08:00:00+01:00'", "NULL"],
 }
 ODD = {
-    "integer": ["1.5", "'x'", "X'31'", "1e300", "''"],
+    "integer": ["1.5", "'x'", "X'31'", "1e300", "''", "'1,2'", "char(30)"],
     "boolean": ["2", "'true'"],
     "text": ["X'41'", "char(31)", "char(30)", "CAST(X'FF' AS text)"],
     "varchar(3)": ["'four'"],
-    "numeric(6, 2)": ["0.001", "10000", "'x'"],
+    "numeric(6, 2)": ["0.001", "10000", "'x'", "X'31'", "9e999", "-9e999"],
     "double": ["'x'", "X'31'"],
-    "date": ["'2027-02-30'", "'0000-01-01'", "20270104", "'2027-1-4'"],
-    "datetime": ["'2027-01-04 24:00:00'", "'2027-01-04'", "'2027-01-04 08:00:00.1234567'", "1"],
+    "date": ["'2027-02-30'", "'0000-01-01'", "20270104", "'2027-1-4'", "char(30)"],
+    "datetime": [
+        *(f"'2027-01-04 {time}'" for time in ["24:00:00", "08:00:60", "08:00", "08:00:00."]),
+        *(f"'2027-01-04 08:00{end}'" for end in [":00.1234567", "+01", ":00+01", ":00.5Z"]),
+        "'2027-01-04'",
+        "'0000-12-31 23:59:59'",
+        "CAST('2027-01-04 08:00:00' AS blob)",
+        "1",
+    ],
 }
 
 
@@ -157,3 +166,21 @@ def test_sqlite_by_columns_leaves_odd_values_to_a_closer_look(new_database, type
             driver.execute(f"INSERT INTO t VALUES ({'), ('.join([*USUAL[type], value or 'NULL'])})")
             found = columnar.read(driver, "SELECT * FROM t", (), [Column("c0", column_type(type))])
             assert (found is None) == bool(value), value
+
+
+def test_sqlite_by_columns_keeps_every_bit_of_a_float(new_database):
+    pick = random.Random(1)
+    given = [pick.uniform(-1, 1) * 2.0 ** pick.randrange(-20, 70) for _ in range(2000)]
+    with new_database("sqlite").engine.connect() as connection:
+        driver = connection.connection.driver_connection
+        driver.execute("CREATE TABLE t (c0)")
+        driver.executemany("INSERT INTO t VALUES (?)", zip([*given, -0.0]))
+        (found,) = columnar.read(driver, "SELECT * FROM t", (), [Column("c0", column_type("real"))])
+    assert [float(text).hex() for text in found.to_pylist()] == [v.hex() for v in [*given, -0.0]]
+
+
+def test_sqlite_by_columns_takes_no_separator_for_a_missing_value(new_database):
+    query = "SELECT NULL AS c0 UNION ALL SELECT 'a' || char(31) || 'b'"
+    with new_database("sqlite").engine.connect() as connection:
+        driver = connection.connection.driver_connection
+        assert not columnar.read(driver, query, (), [Column("c0", column_type("text"), False)])
