@@ -102,6 +102,10 @@ class SqlServerStorage(JoiningStorage):
         collation = type.native.partition(" COLLATE ")[2]
         return cast.collate(collation) if collation else cast
 
+    def row_number(self, among: Sequence[Expression] = ()) -> Expression:
+        any_order = sa.func.row_number().over(order_by=sa.literal_column("(SELECT NULL)"))
+        return super().row_number(among) if among else any_order
+
     def unequal(self, one: Expression, other: Expression, type: ColumnType) -> list[Expression]:
         """Strings by their bytes and their lengths: = ignores trailing zero bytes too."""
         if type.kind not in (*TEXTUAL, Kind.BINARY):

@@ -3,12 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime, time
-from decimal import Decimal
 from hashlib import sha1
 from secrets import token_hex
 from typing import Any, ClassVar
-from uuid import UUID
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -18,6 +15,7 @@ from ....framework import Column, ColumnType, HeadraceError, Kind
 from ...encodings.copy_text import TEXTUAL
 from ..widths import as_decimal, holds
 from .catalog import BOOKKEEPING, Name, Reference, as_reflected
+from .standard_types import candidates
 
 Expression = sa.ColumnElement[Any]
 Pair = tuple[Expression, Expression, ColumnType]
@@ -30,11 +28,6 @@ ROW_ID = "my_row_id"
 """MySQL's name for the primary key that a table without one gets, where the server insists."""
 BATCH = "_headrace_batch"
 """Where storage is not `exact`, a staging table's column that tells which load brought a row."""
-
-_INTEGERS = {16: sa.SmallInteger, 32: sa.Integer, 64: sa.BigInteger}
-# In characters. Rows and index entries have limits in bytes, which no dialect reports.
-_LONGEST, _LONGEST_KEY = 500, 200
-_SPELLED = {Kind.BOOLEAN: 5, Kind.TIME: 20, Kind.TIMESTAMP: 40, Kind.INSTANT: 40, Kind.UUID: 36}
 
 
 class Declared(sa.types.UserDefinedType[Any]):
@@ -102,7 +95,7 @@ class Storage:
             return type
         if type.kind is Kind.INTEGER and not holds(ColumnType(Kind.INTEGER), type):
             type = as_decimal(type)
-        for stored, declared, finest in _candidates(type, key):
+        for stored, declared, finest in candidates(type, key):
             if finest is None or self._ask(sa.cast(_bare(finest), declared), finest) == finest:
                 native = declared.compile(self.dialect)
                 return replace(stored, native=native, dialect=self.dialect.name)
@@ -133,8 +126,12 @@ class Storage:
         yield
 
     def may_rename(self, name: Name) -> bool:
-        """Whether a login that may create this table may also rename one to it."""
-        return True
+        """Whether a login that may create this table may also `rename` one to it."""
+        return self.exact
+
+    def excludes_readers(self) -> bool:
+        """Whether a commit waits for every reader, and a large write keeps them all out."""
+        return False
 
     def rename(self, name: Name, new: Name) -> None:
         """Give a table another name in its schema."""
@@ -222,7 +219,7 @@ class Storage:
 
     def analyze(self, stage: Name, key: Sequence[str]) -> None:
         """Prepare a filled staging table for being joined to its target by the key."""
-        indexes = sa.inspect(self.connection).get_indexes(stage.table)
+        indexes = sa.inspect(self.connection).get_indexes(stage.table, stage.schema)
         if not any(index["column_names"] == list(key) for index in indexes):
             self.index(stage, key, 3)
         self.connection.commit()  # Firebird builds an index only now. Nothing else is pending.
@@ -230,6 +227,11 @@ class Storage:
     def cast(self, column: Expression, type: ColumnType) -> Expression:
         """A column as the wider type that it is about to get, for comparing."""
         return column
+
+    def row_number(self, among: Sequence[Expression] = ()) -> Expression:
+        """Numbers rows from 1 in any order: all, or those that are equal in these columns."""
+        numbering: Any = sa.literal_column("row_number()")  # Firebird's dialect drops a bare ().
+        return sa.over(numbering, partition_by=among or None, order_by=among or None)
 
     def join_without_index(self) -> None:
         """Prepare the session for joining a table by columns that have no index."""
@@ -371,46 +373,6 @@ class JoiningStorage(Storage):
         key: Sequence[str] = (),
     ) -> int:
         return self.connection.execute(table.update().values(dict(values)).where(on)).rowcount
-
-
-def _candidates(type: ColumnType, key: bool) -> Iterator[tuple[ColumnType, Any, Any]]:
-    """Types to store one in, best first, each with a value to try it by, if it needs trying."""
-    kind, size, scale = type.kind, type.size, type.scale
-    stored = ColumnType(kind, size, scale)
-    places = 6 if scale is None else scale
-    fraction = int("123456"[: max(places, 0)].ljust(6, "0"))
-    match kind:
-        case Kind.BOOLEAN:
-            yield stored, sa.Boolean(), True
-        case Kind.INTEGER:
-            bits = next(n for n in _INTEGERS if holds(ColumnType(kind, n), type))
-            yield ColumnType(kind, bits), _INTEGERS[bits](), None
-        case Kind.DECIMAL if size and 0 <= (scale or 0) <= size:
-            yield stored, sa.Numeric(size, scale or 0), Decimal(f"{'7' * size}e-{scale or 0}")
-        case Kind.FLOAT:
-            yield ColumnType(kind), sa.DOUBLE_PRECISION(), None
-        case Kind.BINARY if key:
-            size = min(size or _LONGEST_KEY, _LONGEST_KEY)
-            yield ColumnType(kind, size), sa.VARBINARY(size), None
-        case Kind.BINARY:
-            yield ColumnType(kind), sa.LargeBinary(), None
-        case Kind.DATE:
-            yield stored, sa.Date(), None
-        case Kind.TIME:
-            yield stored, sa.Time(), time(23, 59, 59, fraction)
-        case Kind.TIMESTAMP:
-            yield stored, sa.TIMESTAMP(), datetime(2000, 1, 1, 23, 59, 59, fraction)
-        case Kind.UUID:
-            yield stored, sa.UUID(), UUID(int=1)
-    if kind is Kind.DECIMAL:
-        size = size + abs(scale or 0) + 3 if size else _LONGEST_KEY
-    elif kind is not Kind.TEXT:
-        size = _SPELLED.get(kind)
-    if key:
-        size = min(size or _LONGEST_KEY, _LONGEST_KEY)
-    if size and size <= _LONGEST:
-        yield ColumnType(Kind.TEXT, size), sa.String(size), None
-    yield ColumnType(Kind.TEXT), sa.Text(), None
 
 
 def _untyped(value: Any) -> Expression:

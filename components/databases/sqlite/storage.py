@@ -59,6 +59,9 @@ class SqliteStorage(JoiningStorage):
         rounds = affinity(existing.native) == "NUMERIC" != affinity(declared.native)
         return holds(existing, declared) and not rounds
 
+    def excludes_readers(self) -> bool:
+        return self.connection.exec_driver_sql("PRAGMA main.journal_mode").scalar() != "wal"
+
     def rename(self, name: Name, new: Name) -> None:
         # Otherwise it fails for any view whose table is missing, as this one is until now.
         self.execute("PRAGMA legacy_alter_table = ON")

@@ -6,8 +6,6 @@ from dataclasses import replace
 from datetime import timedelta
 from uuid import uuid4
 
-import sqlalchemy as sa
-
 from ....framework import Counts, HeadraceError, Table
 from ...values import Unfit
 from .applying.append import Append, for_files
@@ -20,9 +18,11 @@ from .changes.awaited import awaited, review_position
 from .changes.cursors import CursorWindow
 from .changes.finding import ChangeFinding
 from .changes.resuming import FetchedWindow, NeedsAll
+from .loading.filled import Filled, Preload
 from .loading.first_load import FirstLoad
 from .loading.loader import Loaded, Loader
 from .loading.rejects import Rejects
+from .loading.unfinished import discard, is_empty
 from .lookups.joins import Previews
 from .lookups.resolver import Resolver
 from .options import Mode, Repeat, SyncContext
@@ -53,6 +53,8 @@ class TableSync:
         self._orphans: dict[str, int] = {}
         self._altered: list[str] = []
         self._notes = list(self.part.notes)
+        self._preload: Preload | None = None
+        self._filled: Filled | None = None
 
     def attempt(self) -> None:
         """One try. It raises `Repeat` if it has learned something that calls for another."""
@@ -63,18 +65,66 @@ class TableSync:
             self.plan = plan = self._plan()
             if not plan.mappings or self._is_in_already(plan):
                 return
-            context = self._context
-            kind = FetchedWindow if plan.table.fetched else CursorWindow
-            self.window = window = kind(context, plan)
-            self._finding = ChangeFinding(context, plan, self._target)
-            self.rejects = rejects = Rejects(context, plan, self._stretched)
-            self.turn.reading = Reading(plan, window.since, rejects)
-            SharedIds(context, plan).before_reading()
-            # A file that comes again for its waiting rows has had its other bad rows recorded.
-            unfit = Rejects(context, plan, self._stretched) if self._receipt.is_retry else rejects
-            loaded = self._receipt.due(self._load(plan, window, unfit))
+            context, storage = self._context, self._session.storage
+            if context.writes and not storage.exact and self._definition.drop_unfilled():
+                raise Repeat
+            rejects = self._before_reading(plan)
+            if self._preload and not self.turn.second:
+                loaded, rejects = self._take_preload(plan, self._preload)
+            else:
+                # A file that comes again for its waiting rows has had its other bad rows recorded.
+                again = self._receipt.is_retry
+                unfit = Rejects(context, plan, self._stretched) if again else rejects
+                loaded = self._load(plan, self.window, unfit)
+            self.turn.reading = Reading(plan, self.window.since, rejects)
+            loaded = self._receipt.due(self._ready(plan, loaded, rejects))
             self._apply(plan, loaded, rejects)
             self._commit(plan, loaded, rejects)
+
+    def preload(self) -> None:
+        """Load a new table in commits, before the transaction that it shares with others."""
+        if self._preload:
+            return
+        with self._transaction():
+            plan = self._plan()
+            self._previews.columns[plan.name] = plan.columns  # For the tables that look it up.
+            if plan.mappings and self._definition.drop_unfilled():
+                raise Repeat
+            if not (plan.mappings and self._can_load_in_commits(plan)):
+                return
+            rejects = self._before_reading(plan)
+            reached = self.window.reached if isinstance(self.window, CursorWindow) else None
+            self._filled = filled = self._first_load(plan, rejects).preload()
+            part, position = self.part, self._finding.source_position
+            self._preload = Preload(
+                filled, part.counts.read, part.notes, reached, position, rejects
+            )
+
+    def drop_preload(self, failed: bool) -> None:
+        """After a failure the rows stay, if a later try can go on from them."""
+        filled, self._filled, self._preload = self._filled, None, None
+        if filled and not (failed and filled.progress.rows):
+            with suppress(Exception), self._target.connected() as (session, bookkeeping):
+                discard(session, bookkeeping, filled.table)
+
+    def _before_reading(self, plan: TablePlan) -> Rejects:
+        """Note how far the source has come, and work out which of its rows to read."""
+        context = self._context
+        self.window = (FetchedWindow if plan.table.fetched else CursorWindow)(context, plan)
+        self._finding = ChangeFinding(context, plan, self._target)
+        SharedIds(context, plan).before_reading()
+        return Rejects(context, plan, self._stretched)
+
+    def _take_preload(self, plan: TablePlan, preload: Preload) -> tuple[Filled, Rejects]:
+        filled = preload.filled
+        if self._bookkeeping.state(filled.table).progress != filled.progress:
+            raise Repeat  # Another run came in between.
+        if isinstance(self.window, CursorWindow):
+            self.window.reached = preload.reached
+        self._finding.predate(preload.position)
+        self._in_commits, self.part.counts.read = True, preload.read
+        self.part.notes = list(dict.fromkeys([*preload.notes, *self.part.notes]))
+        return filled, preload.rejects()
 
     def _plan(self) -> TablePlan:
         """An empty source may not know its columns: its plan has no mappings."""
@@ -105,29 +155,38 @@ class TableSync:
         """Rows go to a staging table, unless they can go straight into a table that has none."""
         loader = Loader(self._context, plan.incoming, window.since, rejects, self._finding.keys)
         if self._can_load_in_commits(plan):
-            self._in_commits = True
-            if not plan.given:
-                self._history.prepare()
-            loaded = FirstLoad(
-                self._context, plan, self._bookkeeping, self._target, rejects, self._row_by_row
-            ).run()
-            if not plan.given:
-                return loaded
-        elif self._can_load_directly(plan):
+            return self._first_load(plan, rejects).run()
+        if self._can_load_directly(plan):
             self._history.prepare()
             self._definition.begin_writing()
-            return loader.in_bulk(plan.name)
-        else:
-            columns = loader.staged_columns(numbered=self._row_by_row)
-            stage = self._cleanup.enter_context(self._session.storage.staging(plan.name, columns))
-            loaded = loader.row_by_row(stage) if self._row_by_row else loader.in_bulk(stage)
+            return loader.in_bulk(plan.place)
+        columns = loader.staged_columns(numbered=self._row_by_row)
+        stage = self._cleanup.enter_context(self._session.storage.staging(plan.name, columns))
+        return loader.row_by_row(stage) if self._row_by_row else loader.in_bulk(stage)
+
+    def _first_load(self, plan: TablePlan, rejects: Rejects) -> FirstLoad:
+        self._in_commits = True
+        return FirstLoad(
+            self._context, plan, self._bookkeeping, self._target, rejects, self._row_by_row
+        )
+
+    def _ready(self, plan: TablePlan, loaded: Loaded, rejects: Rejects) -> Loaded:
+        """Return the rows in the table itself, or else staged."""
+        if isinstance(loaded, Filled) and (loaded.is_stage or plan.exists):
+            loaded = loaded.staged(self._context, plan, rejects)
+        elif isinstance(loaded, Filled):
+            self._history.create()
+            self._definition.take_over(loaded.table)
+            loaded = Loaded(plan.place, loaded.count, has_every_key=False)
+        if loaded.table == plan.place:
+            return loaded
         expect(self._context, plan, loaded.count, self._is_whole and self._finding.keys is None)
         return loaded if plan.has_source_key else replace(loaded, unique=False)
 
     def _apply(self, plan: TablePlan, loaded: Loaded, rejects: Rejects) -> None:
         """The guards have their say while nothing is changed or locked."""
         context, definition, history = self._context, self._definition, self._history
-        if loaded.table == plan.name:
+        if loaded.table == plan.place:
             self.part.counts.inserted = self._finding.narrowed(loaded).count
             definition.finish()
             return history.record(loaded, is_whole=True)
@@ -187,6 +246,7 @@ class TableSync:
             came = None if self._is_whole else rejects.came(self._session, loaded.table)
             self.part.still_rejected = bookkeeping.save_rejects(plan.name, rejects.rows, keep, came)
             self._run.fence()
+            self._definition.publish()
         self._session.commit()
 
     def _state_after(self, plan: TablePlan, rejects: Rejects) -> SyncState:
@@ -210,7 +270,7 @@ class TableSync:
             plan = self._plan()
             if plan.mappings:
                 self._history.prepare()
-                self._definition.begin_writing()
+                self._definition.create()
         return bool(plan.mappings) and not plan.exists
 
     def check(self) -> Claim | None:
@@ -237,7 +297,7 @@ class TableSync:
                 self._cleanup.close()
                 session.commit()
             except BaseException as error:
-                part.counts = Counts(read=part.counts.read)
+                part.counts, self._preload = Counts(read=part.counts.read), None
                 with suppress(Exception):  # The first error is the one to report.
                     session.connection.rollback()
                 if isinstance(error, NeedsAll):
@@ -250,27 +310,20 @@ class TableSync:
                     raise Repeat from error
                 raise
 
-    @property
-    def _is_in_place(self) -> bool:
-        return self.table.origin.startswith(f"{self._target.database.address} ")
-
     def _needs_no_review(self, plan: TablePlan) -> bool:
         """Whether rows may be written to a table of ours before all have been seen."""
         if self._options.mode is not Mode.WRITE or self._history.changes or self._receipt.is_retry:
             return False
-        return plan.ours and plan.key_is_exact and self._session.storage.exact
+        return plan.ours and plan.key_is_exact
 
     def _can_load_in_commits(self, plan: TablePlan) -> bool:
         if self._row_by_row and (self._in_one_piece or not self._options.max_rejected):
             return False
-        # A writer that holds SQLite's file would keep its own reader out.
-        if self._is_in_place and self._session.connection.dialect.name == "sqlite":
-            return False
         return self._needs_no_review(plan) and FirstLoad.suits(self._context, plan)
 
     def _can_load_directly(self, plan: TablePlan) -> bool:
-        if self._row_by_row or self._is_in_place or plan.given or not self._needs_no_review(plan):
+        is_indirect = self._row_by_row or plan.given or plan.is_within(self._target.database)
+        if is_indirect or not (self._session.storage.exact and self._needs_no_review(plan)):
             return False
-        any_row = sa.select(sa.literal_column("1")).select_from(plan.name.clause()).limit(1)
         is_plain = not plan.changes and not plan.unfilled
-        return not plan.exists or (is_plain and not self._session.connection.scalar(any_row))
+        return not plan.exists or (is_plain and is_empty(self._session, plan.name))

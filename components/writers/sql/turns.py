@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-import sqlalchemy as sa
-
 from ....framework import Counts, HeadraceError, Status
 from ...databases import RECONNECTING, Session, Unreachable, worth_retrying
 from .applying.indexes import copy_indexes
+from .loading.unfinished import is_empty
 from .lookups.parents import find_orphans
 from .options import Mode, Repeat
 from .sync import TableSync
@@ -66,6 +65,8 @@ class Transaction:
                 if self._current is first or self._run.stop_reason:
                     raise
                 raise _undone(self._current.table.name) from None
+            for sync in self._syncs:
+                sync.drop_preload(failed=False)
         for sync in self._syncs[1:]:
             if not sync.part.error:
                 with self._run.part(sync.table.name):
@@ -95,6 +96,7 @@ class Transaction:
                 raise HeadraceError(f"Left as it was, because it refers to {min(parents)}.")
         if len(self._syncs) == 1:
             return self._pass(self._syncs[0], self._second)
+        self._preload()
         self._create_tables()
         with target.connected() as (session, bookkeeping), ExitStack() as locks:
             bookkeeping.create()
@@ -126,9 +128,9 @@ class Transaction:
 
     def _pass(self, sync: TableSync, second: bool) -> None:
         """Of a second pass only the deletes count: it has met the other rows before."""
-        self._current, part = sync, sync.part
+        self._start(sync)
         self._target.waiting.discard(self._target.names[sync.table.name])
-        part.status, part.started_at = Status.PROCESSING, part.started_at or self._run.clock.now()
+        part = sync.part
         counts, samples, notes = part.counts, part.samples, part.notes
         sync.turn.begin(second)
         deleted = 0
@@ -139,6 +141,22 @@ class Transaction:
             if second:
                 part.counts, part.samples = counts + Counts(deleted=deleted), samples
                 part.notes = list(dict.fromkeys([*notes, *part.notes]))
+
+    def _start(self, sync: TableSync) -> None:
+        self._current, part = sync, sync.part
+        part.status, part.started_at = Status.PROCESSING, part.started_at or self._run.clock.now()
+
+    def _preload(self) -> None:
+        """New tables are read first. Those before them are planned, as they may be looked up."""
+        names = [self._target.names[sync.table.name] for sync in self._syncs]
+        with self._target.connected() as (session, bookkeeping):
+            present = set(session.catalog.tables(names[0].schema))
+            unfinished = {progress.table for progress in bookkeeping.loads()}
+            session.connection.rollback()
+        due = (n for n, one in enumerate(names, 1) if one.table not in present or one in unfinished)
+        for sync in self._syncs[: max(due, default=0)]:
+            self._start(sync)
+            sync.preload()
 
     def _create_tables(self) -> None:
         """Where creating a table commits, new ones are made beforehand, empty."""
@@ -180,9 +198,10 @@ class Transaction:
                 self._run.fail(sync.table.name, own)
         for sync in self._created:
             with suppress(Exception), self._target.connected() as (session, _):
-                name = self._target.names[sync.table.name]
-                if not session.connection.scalar(sa.select(1).select_from(name.clause()).limit(1)):
+                if is_empty(session, name := self._target.names[sync.table.name]):
                     session.storage.discard(name)
+        for sync in self._syncs:
+            sync.drop_preload(failed=True)
 
 
 def _undone(failed: str) -> HeadraceError:

@@ -53,10 +53,10 @@ class Append:
         def attempt(numbers: Sequence[int]) -> str | None:
             self._context.run.checkpoint()
             some = rows.where(number.between(numbers[0], numbers[-1]))
-            return refusal(session, partial(session.storage.insert, plan.name, plan.names, some))
+            return refusal(session, partial(session.storage.insert, plan.place, plan.names, some))
 
         if not self._loaded.numbered:
-            session.storage.insert(plan.name, plan.names, rows)
+            session.storage.insert(plan.place, plan.names, rows)
         else:
             session.storage.check_at_once()
             for bad, why in failures(range(self._counts.read), attempt):
@@ -66,4 +66,4 @@ class Append:
                 )
                 rejects.add(row or (), None, why.removeprefix("is refused: "))
                 self._counts.inserted -= 1
-        session.storage.advance_ids(plan.name, plan.names)
+        session.storage.advance_ids(plan.place, plan.names)

@@ -20,7 +20,7 @@ class Constraints:
 
     def __init__(self, session: Session, plan: TablePlan, references: Sequence[Reference]) -> None:
         self._session, self._plan = session, plan
-        self._checks = session.catalog.checks(plan.name)
+        self._checks = session.catalog.checks(plan.place)
         self._parents = [r for r in references if r.child == plan.name != r.parent]
 
     def explained(self, message: str) -> str:
@@ -47,11 +47,14 @@ class Constraints:
             has_parent = sa.exists().where(*(a == b for a, b in zip(parent.c, own, strict=True)))
             yield numbers.where(*(one.is_not(None) for one in own), ~has_parent)
         key = self._plan.key_names
-        indexes = self._session.catalog.indexes(self._plan.name)
+        indexes = self._session.catalog.indexes(self._plan.place)
         for names in filter(
             staged.issuperset, {i.columns for i in indexes if i.unique and i.plain}
         ):
-            own, target = [stage.c[name] for name in names], self._plan.name.clause(*{*names, *key})
+            own, target = (
+                [stage.c[name] for name in names],
+                self._plan.place.clause(*{*names, *key}),
+            )
             other_key = sa.or_(*(target.c[name] != stage.c[name] for name in key))
             alike = sa.and_(*(target.c[name] == stage.c[name] for name in names))
             yield numbers.select_from(stage.join(target, alike & other_key))

@@ -23,7 +23,7 @@ def covered(
 ) -> tuple[SyncContext, TablePlan, Loaded]:
     """Return the three such that the rows which those groups have lost count as missing."""
     covers = plan.table.covers
-    if not covers or not plan.exists:
+    if not covers or not plan.has_rows(context.session):
         return context, plan, loaded
     # An order may well lose most of its lines. It is the orders that the guard looks after.
     context = replace(context, options=replace(context.options, guards_loss=False))

@@ -94,8 +94,13 @@ class History:
     def prepare(self) -> None:
         """Create the history's table, unless it is there."""
         if self._is_wanted and not self._stored:
-            columns = [replace(c, nullable=c.name not in self._identity) for c in self._columns]
             self._session.begin_writing()
+            self.create()
+
+    def create(self) -> None:
+        """Like `prepare`, within a transaction that writes already."""
+        if self._is_wanted and not self._stored:
+            columns = [replace(c, nullable=c.name not in self._identity) for c in self._columns]
             if self._name.schema:
                 self._storage.create_schema(self._name.schema)
             self._storage.create(self._name, [*columns, *self._times], [*self._identity, FROM])
@@ -109,7 +114,7 @@ class History:
         # Each version must start after the one before, even if the clock is put back.
         now, last = self._context.run.clock.now(), plan.state.versioned_at
         self._now = max(now, last + timedelta(microseconds=1)) if last else now
-        stage = None if loaded.table == plan.name else loaded.table
+        stage = None if loaded.table == plan.place else loaded.table
         if self._is_unfinished or not self._scalar(self._open_versions().limit(1)):
             written = self._open(None)
         elif is_whole or not stage:
@@ -185,7 +190,7 @@ class History:
 
     def _table(self) -> sa.TableClause:
         mark: Sequence[Column] = [self._plan.mark] if self._plan.mark else []
-        return self._plan.name.clause(*(column.name for column in (*self._columns, *mark)))
+        return self._plan.place.clause(*(column.name for column in (*self._columns, *mark)))
 
     def _same_row(self, history: sa.FromClause, table: sa.FromClause) -> Expression:
         return sa.and_(*(table.c[name] == history.c[name] for name in self._identity))

@@ -88,7 +88,7 @@ def target_has(context: SyncContext, plan: TablePlan, newest: Row) -> bool:
     # A target that computes the cursor's column itself can only tell that it has the key.
     compared = (m for m in plan.mappings if m.target.name in plan.compared)
     cursor = next((m for m in compared if m.source.name == plan.table.schema.cursor), None)
-    column, table = (cursor or plan.key[0]).target, plan.name.clause(*plan.names)
+    column, table = (cursor or plan.key[0]).target, plan.place.clause(*plan.names)
     query = sa.select(table.c[column.name])
     for mapping, value in zip(plan.key, newest[1:], strict=True):
         (fitted,), faults = transfer.fit([value], mapping)

@@ -50,6 +50,7 @@ class ChangeFinding:
     def __init__(self, context: SyncContext, plan: TablePlan, target: TargetDatabase) -> None:
         self.keys: list[Row] | None = None
         self._context, self._plan, self._target = context, plan, target
+        self.source_position: str | None = None
         self._found: Narrowed | None = None
         self._seen: Seen | None = None
         self._earlier: Seen | None = None
@@ -73,6 +74,11 @@ class ChangeFinding:
     def spares_the_rest(self) -> bool:
         """Whether only some keys are read, and nobody is known to have touched other rows."""
         return bool(self._found and not self._found.edited)
+
+    def predate(self, position: str | None) -> None:
+        """The rows were read beforehand, just after the source had this `source_position`."""
+        seen = self._seen
+        self._seen = seen.model_copy(update={"source": position}) if seen and position else None
 
     def narrowed(self, loaded: Loaded) -> Loaded:
         """Take the loaded rows, and return them with what is known of the others."""
@@ -137,7 +143,7 @@ class ChangeFinding:
             changes.record.position,
             self._target_position if self._both_tell and plan.exists else str,
         )
-        seen = Seen(source=source, target=target or None)
+        self.source_position, seen = source, Seen(source=source, target=target or None)
         shaping = circumstances_of(context, plan), changes.shaping, self._both_tell
         types = [] if self._both_tell else [m.target.type.kind.value for m in plan.mappings]
         self._circumstances = sha1(ascii([*shaping, types]).encode()).hexdigest()

@@ -115,7 +115,7 @@ class FetchedWindow:
         yield plan.table.newest() if plan.table.newest else None
         yield self._decoded(self._saved.newest) if self._saved and self._saved.newest else None
         columns = [mapping.target for mapping in (self._cursor or plan.key[0], *plan.key)]
-        table = plan.name.clause(*plan.names)
+        table = plan.place.clause(*plan.names)
         picked = [table.c[column.name] for column in columns]
         query = sa.select(*(one.label(f"c{n}") for n, one in enumerate(picked)))
         query = query.where(plan.scope(table), picked[0].is_not(None))

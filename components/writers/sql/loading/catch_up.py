@@ -48,6 +48,7 @@ class CatchUp:
     """Reads the rows or the ranges that have changed if the source can tell, and else all.
 
     Rows that were rejected are always read again, so that this try records and counts them.
+    It may leave rows in the sieve, to be poured.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class CatchUp:
             scope=lambda _: sa.true(),
         )
         self._earlier, self._database, self._sieve = earlier, database, sieve
+        self._sifts = bool(sieve and sieve.sifts)
         self._span: Span = None, earlier.after and earlier.after.key
 
     def run(self, progress: Progress, rejects: Rejects) -> None:
@@ -97,7 +99,7 @@ class CatchUp:
 
     def _stale_ranges(self, progress: Progress) -> list[Span]:
         """Return those that have another digest now, or none. The others' digests are kept."""
-        saved = {(a and a.key, b.key): digest for a, b, digest in self._earlier.digests}
+        saved: dict[Span, str] = {(a and a.key, b.key): one for a, b, one in self._earlier.digests}
         present = {span: digest.rpartition(":")[0] for span, digest in saved.items()}
         columns = tuple(mapping.source.name for mapping in self._plan.mappings)
         deque(self._plan.table.pages(Pull(columns=columns, keys=(), digests=present)), 0)
@@ -113,12 +115,9 @@ class CatchUp:
     def _reload(
         self, spans: list[Span], rejected: set[Row], progress: Progress, rejects: Rejects
     ) -> None:
-        plan, session = self._plan, self._context.session
-        table, key = plan.name.clause(*plan.key_names), [mapping.target for mapping in plan.key]
-        for start in range(0, len(spans), 100):
-            within = (session.transfer.between(table, key, s) for s in spans[start : start + 100])
-            deleted = session.connection.execute(table.delete().where(sa.or_(*within)))
-            progress.rows -= deleted.rowcount
+        plan = self._plan
+        if not self._sieve:
+            progress.rows -= self._delete(spans)
         for span in spans:
             loader = Loader(self._context, plan, None, rejects, span=span)
             loader.digests = {}
@@ -130,21 +129,29 @@ class CatchUp:
             progress.rows += mended
             if mended:  # They have changed since their digests were made.
                 progress.digests = []
-        if self._sieve:
-            self._sieve.pour()
+        if self._sieve:  # Only now, since a write may lock the source's reader out.
+            progress.rows -= self._delete(spans)
+
+    def _delete(self, spans: list[Span]) -> int:
+        plan, session, count = self._plan, self._context.session, 0
+        table, key = plan.name.clause(*plan.key_names), [mapping.target for mapping in plan.key]
+        for start in range(0, len(spans), 100):
+            within = (session.transfer.between(table, key, s) for s in spans[start : start + 100])
+            count += session.connection.execute(table.delete().where(sa.or_(*within))).rowcount
+        return count
 
     def _add(self, loader: Loader) -> int:
         if not self._sieve:
             return loader.in_bulk(self._plan.name).count
         loader.on_reject = self._sieve.note
-        return loader.row_by_row(self._sieve.table).count
+        return (loader.row_by_row if self._sifts else loader.in_bulk)(self._sieve.table).count
 
     def _stage(self, loader: Loader) -> Loaded:
         """Return only the good rows. One that has turned bad must go, like one that is missing."""
         session, sieve = self._context.session, self._sieve
-        staging = session.storage.staging(self._plan.name, loader.staged_columns(bool(sieve)))
+        staging = session.storage.staging(self._plan.name, loader.staged_columns(self._sifts))
         stage = self._context.cleanup.enter_context(staging)
-        if not sieve:
+        if not (sieve and sieve.sifts):
             return loader.in_bulk(stage)
         loader.on_reject = sieve.note
         count, rows = loader.row_by_row(stage).count, stage.clause(ROW_NUMBER.name)
@@ -183,7 +190,7 @@ class CatchUp:
         try:
             if not (changes and since and until):
                 raise Doubt("the source does not tell which have changed")
-            if self._sieve:
+            if self._sifts:
                 changes = replace(changes, doubt="a row that the source has may be rejected")
             finder = finder_of(self._database, context.run, ())
             narrowing = Narrowing(context, self._plan, self._within_span(changes), finder)

@@ -1,7 +1,7 @@
 """Fills a new table under another name, in commits that a later try can go on from."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from hashlib import sha1
 from typing import Any
@@ -19,10 +19,11 @@ from ..options import Repeat, SyncContext
 from ..planning.plan import TablePlan
 from ..target import TargetDatabase
 from .catch_up import CatchUp, is_row_wise, source_position
+from .filled import Filled
 from .loader import Loaded, Loader
 from .rejects import Rejects
 from .sieve import Sieve
-from .unfinished import Bound, Progress, drop, hidden_name
+from .unfinished import Bound, Progress, discard, drop, hidden_name
 
 CHUNK_BYTES = 40 << 20
 """With the pages that are under way, about 64 MB can be lost."""
@@ -36,8 +37,8 @@ class FirstLoad:
     Those that came by ranges of the key are brought up to date. Others are read again, and stand
     if their digest is the same.
 
-    Where values are looked up or owned, the table holds the rows as they came, and is then the
-    staging table from which the real one is filled.
+    Where values are looked up or owned, or the target is not known to be exact, the table holds
+    the rows as they came, and is then the staging table from which the real one is filled.
     """
 
     def __init__(
@@ -49,15 +50,17 @@ class FirstLoad:
         rejects: Rejects,
         row_by_row: bool,
     ) -> None:
-        self._is_stage = bool(plan.given)
+        self._session, self._storage = context.session, context.session.storage
+        self._is_stage = bool(plan.given) or not self._storage.exact
         plan = _as_given(plan) if plan.given else plan
         self._context, self._plan, self._bookkeeping = context, plan, bookkeeping
         self._target, self._rejects = target, rejects
-        self._session, self._storage = context.session, context.session.storage
         self._name = hidden_name(context.run.job, plan.name)
+        self._takes_turns = plan.is_within(target.database) and self._storage.excludes_readers()
+        """Whether the source cannot be read while rows are written."""
         shaping = plan.table.changes and plan.table.changes.shaping
         layout = [self._storage.body(plan.columns_and_mark, plan.primary_key), shaping]
-        circumstances = ascii([circumstances_of(context, plan), layout])
+        circumstances = ascii([circumstances_of(context, plan), layout, self._takes_turns])
         self._progress = Progress(
             hidden=self._name,
             table=plan.name,
@@ -65,41 +68,73 @@ class FirstLoad:
             saved_at=context.run.clock.now(),
             sifted=row_by_row,
         )
-        self._sieve = Sieve(context, plan, self._progress) if row_by_row else None
-        self._is_fresh = False
-        """Whether the open transaction has made the table."""
+        is_indirect = row_by_row or self._takes_turns or not self._storage.exact
+        self._sieve = Sieve(context, plan, self._progress) if is_indirect else None
+        self._exists = False
+        self._is_small = True
+        """Whether no row has been committed yet."""
 
     @staticmethod
     def suits(context: SyncContext, plan: TablePlan) -> bool:
-        """Where a rename commits, it would part the rows of a delivery from their receipt."""
+        """Where a login may not rename a table, it may not be able to drop one either."""
         storage = context.session.storage
-        parts = not storage.transactional_ddl and (plan.appends or plan.table.files)
-        if plan.given and (plan.table.files or plan.table.covers):  # They index the staged rows.
+        if plan.exists or storage.held:
             return False
-        return not (plan.exists or storage.held or parts) and storage.may_rename(plan.name)
+        return not storage.exact or storage.may_rename(plan.name)
 
     def run(self) -> Loaded:
-        """Return the table under its own name, or the staged rows. The transaction stays open."""
-        progress = self._progress
-        progress.position = source_position(self._plan)
+        """Return `Filled` rows, or staged ones that needed no commit. A transaction stays open."""
+        loaded, progress = self._load(), self._progress
+        if self._sieve and not self._exists:
+            return Loaded(self._sieve.table, loaded.count, False, loaded.unique, progress.sifted)
+        if self._is_stage:
+            self._keep()
+            self._context.cleanup.push(
+                lambda failed, *_: None if failed and progress.rows else self._discard()
+            )
+            return loaded
+        self._pour()
+        if not self._storage.transactional_ddl:  # Any DDL from here on commits the rows.
+            self._close_progress()
+            self._save()
+        return loaded
+
+    def preload(self) -> Filled:
+        """Like `run`, but commit all rows. Whoever uses them drops the table."""
+        loaded = self._load()
+        self._keep()
+        return loaded
+
+    def _load(self) -> Filled:
+        plan, progress, counts = self._plan, self._progress, self._context.part.counts
+        progress.position = source_position(plan)
         self._begin()
         self._context.run.fence()
         if earlier := self._resumable():
+            self._exists, self._is_small = True, False
             self._context.note(f"went on from the {earlier.rows:,} rows of an earlier try")
-        else:
+        elif not self._sieve:
             self._create()
         if earlier and earlier.by_ranges:
             self._catch_up(earlier)
             earlier = None
-        loaded = self._fill(earlier)
-        if self._is_stage:
-            return self._staged(loaded)
-        self._publish()
-        return loaded
+        counts.read, self._digest, self._by_ranges = progress.read, sha1(), progress.by_ranges
+        while not (progress.has_all or self._read_on(earlier)):
+            self._commit()
+        progress.rows = counts.read - len(progress.rejected)
+        count = self._loader().loaded(self._name, progress.rows).count
+        alike = all(one.source.type.kind is one.read_back.type.kind for one in plan.key)
+        unique = self._by_ranges and alike and not progress.sifted
+        return Filled(self._name, count, False, unique, progress=progress, is_stage=self._is_stage)
+
+    def _loader(self) -> Loader:
+        """For the rows that have yet to come."""
+        span = self._progress.after and self._progress.after.key, None
+        return Loader(self._context, self._plan, None, self._rejects, span=span)
 
     def _begin(self) -> None:
         if self._sieve:
-            self._sieve.renew(Loader(self._context, self._plan, None, self._rejects))
+            self._sieve.renew(self._loader())
         self._session.begin_writing()
 
     def _resumable(self) -> Progress | None:
@@ -107,51 +142,47 @@ class FirstLoad:
         if not saved:
             return None
         holds = saved.rows and saved.circumstances == self._progress.circumstances
-        if saved.sifted and not self._sieve:
+        if saved.sifted and not self._progress.sifted:
             if holds and self._context.options.max_rejected:
                 raise Unfit("An earlier try has met a bad row.")
             holds = False
-        elif self._sieve and not (saved.sifted or saved.by_ranges):
+        elif self._progress.sifted and not (saved.sifted or saved.by_ranges):
             holds = False  # Plain rows have another digest than those in bulk.
-        if holds and self._session.catalog.columns(name) and self._count() == saved.rows:
-            return saved
-        drop(self._session, self._bookkeeping, name)
-        return None
+        if not (holds and self._session.catalog.columns(name) and self._count() == saved.rows):
+            self._start_over()
+        return saved
+
+    def _start_over(self) -> None:
+        drop(self._session, self._bookkeeping, self._name)
+        self._session.commit()
+        raise Repeat
 
     def _create(self) -> None:
         plan, storage = self._plan, self._storage
         if not storage.transactional_ddl:  # A crash must not leave a table that nobody knows of.
             self._save()
-            self._context.cleanup.push(lambda failed, *_: self._give_up() if failed else None)
+            self._context.cleanup.push(
+                lambda failed, *_: self._discard() if failed and self._is_small else None
+            )
         if plan.name.schema:
             storage.create_schema(plan.name.schema)
         storage.create(self._name, plan.columns_and_mark, plan.primary_key)
         if not storage.transactional_ddl:
             self._session.begin_writing()
-        self._is_fresh = True
-
-    def _give_up(self) -> None:
-        if self._is_fresh:
-            self._discard()
+        self._exists = True
 
     def _discard(self) -> None:
-        with suppress(Exception):  # The first error is the one to report, and a sweep follows.
-            drop(self._session, self._bookkeeping, self._name)
-            self._session.commit()
+        discard(self._session, self._bookkeeping, self._name)
 
-    def _fill(self, earlier: Progress | None) -> Loaded:
+    def _read_on(self, earlier: Progress | None) -> bool:
+        """Load the rest. Return False if the reader has had to stop for a commit."""
         plan, progress, counts = self._plan, self._progress, self._context.part.counts
-        span, sieve = (progress.after and progress.after.key, None), self._sieve
-        loader = Loader(self._context, plan, None, self._rejects, span=span)
-        digests: dict[Span, str] = {}
+        loader, sieve, digests = self._loader(), self._sieve, dict[Span, str]()
         loader.digests = digests if is_row_wise(plan) and not progress.position else None
-        counts.read, unsaved, spans = progress.read, 0, list[Span | None]()
-        self._digest, self._by_ranges = sha1(), progress.by_ranges
-        if progress.has_all:
-            return loader.loaded(plan.name, progress.rows)
+        unsaved, spans = 0, list[Span | None]()
         if sieve:
             loader.on_reject = sieve.note
-        with loader.plain() if sieve else loader.prepared(at_once=True) as pages:
+        with loader.plain() if progress.sifted else loader.prepared(at_once=True) as pages:
             if earlier:
                 self._pass_over(pages, earlier, loader)
             for page, ready in pages:
@@ -159,40 +190,21 @@ class FirstLoad:
                 if unsaved >= CHUNK_BYTES and self._reach(page, spans[-1]):
                     # Those of ranges that the source has read ahead stay for the next commit.
                     progress.note({one: digests.pop(one) for one in spans if one in digests})
-                    if sieve:
-                        sieve.pour()
+                    if self._takes_turns:
+                        return False
                     self._commit()
                     unsaved, spans = 0, []
-                start = counts.read
+                start, into = counts.read, sieve.table if sieve else self._name
                 self._take(page)
-                if sieve:
-                    loader.sift(sieve.table, dict(enumerate(page.data, start)))
+                if progress.sifted:
+                    loader.sift(into, dict(enumerate(page.data, start)))
                 else:
-                    self._session.transfer.load(self._name, plan.mappings, ready, self._is_fresh)
+                    is_fresh = self._is_small and not sieve
+                    self._session.transfer.load(into, plan.mappings, ready, is_fresh)
                 unsaved += measures.size(page)
                 spans.append(page.span)
-        if sieve:
-            sieve.pour()
         progress.note(digests)
-        progress.rows = counts.read - len(progress.rejected)
-        return loader.loaded(plan.name, progress.rows)
-
-    def _staged(self, loaded: Loaded) -> Loaded:
-        """Commit the last rows too. They stay until they are applied, if they were many."""
-        progress, is_small = self._progress, self._is_fresh
-        progress.after, progress.has_all = None, self._by_ranges
-        progress.digest = self._digest.hexdigest()
-        if len(progress.rejected) > _MOST_REJECTED:
-            progress.rows, progress.rejected, progress.rejected_keys = 0, [], None
-        self._commit()
-        self._context.cleanup.push(
-            lambda failed, *_: self._discard() if is_small or not failed else None
-        )
-        if self._sieve:
-            self._sieve.take_back()
-            return replace(loaded, table=self._sieve.table, numbered=True)
-        alike = all(one.source.type.kind is one.read_back.type.kind for one in self._plan.key)
-        return replace(loaded, table=self._name, unique=self._by_ranges and alike)
+        return True
 
     def _take(self, page: Page) -> None:
         self._context.part.counts.read += len(page)
@@ -201,8 +213,10 @@ class FirstLoad:
 
     def _reach(self, page: Page, last: Span | None) -> bool:
         """Note the progress up to this page. Return False if no try could go on from there."""
-        progress = self._progress
-        if len(progress.rejected) > _MOST_REJECTED:
+        progress, table = self._progress, self._plan.table
+        # To stop a reader is to have some rows pass the transforms twice.
+        can_stop = self._by_ranges and table.changes and table.changes.source is table.source
+        if len(progress.rejected) > _MOST_REJECTED or (self._takes_turns and not can_stop):
             return False
         if not self._by_ranges:
             progress.digest = self._digest.hexdigest()
@@ -227,9 +241,7 @@ class FirstLoad:
                 break
         if self._digest.hexdigest() != earlier.digest:
             self._context.run.log.info("{}: the source has changed; starting over", self._plan.name)
-            drop(self._session, self._bookkeeping, self._name)
-            self._session.commit()
-            raise Repeat
+            self._start_over()
 
     def _catch_up(self, earlier: Progress) -> None:
         with ExitStack() as cleanup:
@@ -239,28 +251,38 @@ class FirstLoad:
             self._commit()
         self._session.begin_writing()
 
+    def _keep(self) -> None:
+        """Commit the last rows too."""
+        self._close_progress()
+        self._commit()
+
+    def _close_progress(self) -> None:
+        """Note that all rows have come. A later try is to go on from them only if they are many."""
+        progress = self._progress
+        progress.after, progress.has_all = None, self._by_ranges
+        progress.digest = self._digest.hexdigest()
+        if self._is_small or len(progress.rejected) > _MOST_REJECTED:
+            progress.rows, progress.rejected, progress.rejected_keys = 0, [], None
+
+    def _pour(self) -> None:
+        if self._sieve:
+            if not self._exists:
+                self._create()
+            self._sieve.pour()
+
     def _commit(self) -> None:
         """Commit the rows with their progress, and take the table's lock again."""
         session, name = self._session, self._plan.name
+        self._pour()
         self._save()
         self._context.run.fence()
         session.commit()
-        self._is_fresh = False
+        self._is_small = False
         self._begin()
         self._context.cleanup.enter_context(session.exclusive(str(name)))
         saved = self._bookkeeping.state(self._name).progress
         if saved != self._progress or session.catalog.columns(name):  # Another came in between.
             raise Repeat
-
-    def _publish(self) -> None:
-        plan, bookkeeping = self._plan, self._bookkeeping
-        self._context.run.fence()
-        # The claim comes first: where DDL commits, a crash must not leave a table that is nobody's.
-        bookkeeping.disown(plan.name)
-        bookkeeping.save(plan.name, plan.state_before_rows())
-        self._storage.rename(self._name, plan.name)
-        if not (self._is_fresh and self._storage.transactional_ddl):
-            bookkeeping.disown(self._name)
 
     def _save(self) -> None:
         self._progress.saved_at = self._context.run.clock.now()

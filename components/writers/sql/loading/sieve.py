@@ -1,4 +1,4 @@
-"""Keeps bad rows out of a first load, and notes which they are for a later try."""
+"""A staging table that the rows of a first load pass through, one commit's worth at a time."""
 
 from contextlib import ExitStack
 
@@ -14,17 +14,18 @@ from .unfinished import Bound, Progress
 
 
 class Sieve:
-    """A staging table that the rows of one commit pass through, row by row."""
+    """If the progress is `sifted`, it keeps bad rows out, and notes them for a later try."""
 
     def __init__(self, context: SyncContext, plan: TablePlan, progress: Progress) -> None:
         self._plan, self._progress, self._storage = plan, progress, context.session.storage
         self._key = [(plan.mappings.index(one), one.source.type) for one in plan.key]
         self._lifetime = context.cleanup.enter_context(ExitStack())
+        self.sifts = progress.sifted
 
     def renew(self, loader: Loader) -> None:
         """Make an empty `table`, as is due after each commit. This may commit too."""
         self._lifetime.close()
-        columns = loader.staged_columns(numbered=True)
+        columns = loader.staged_columns(numbered=self.sifts)
         staging = self._storage.staging(self._plan.name, columns, "sieve")
         self.table: Name = self._lifetime.enter_context(staging)
 
@@ -43,12 +44,5 @@ class Sieve:
         """Add the good rows to those of the earlier commits."""
         names = self._plan.names
         *own, number = self.table.clause(*names, ROW_NUMBER.name).c
-        good = sa.select(*own).where(number.is_not(None))
+        good = sa.select(*own).where(number.is_not(None)) if self.sifts else sa.select(*own)
         self._storage.insert(self._progress.hidden, names, good)
-
-    def take_back(self) -> None:
-        """Fill the empty `table` with the rows of all commits, and number them."""
-        names = self._plan.names
-        number = sa.func.row_number().over() - sa.literal_column("1")
-        rows = sa.select(*self._progress.hidden.clause(*names).c, number)
-        self._storage.insert(self.table, [*names, ROW_NUMBER.name], rows)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from hashlib import sha1
 from typing import TYPE_CHECKING, Self
 
+import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict
 
 from .....framework import ColumnType, HeadraceError, Kind, Row
@@ -90,14 +91,34 @@ class Progress(BaseModel):
                 self.digests.append((lower, upper, digest))
 
 
-def hidden_name(job: str, name: Name) -> Name:
-    return Name(name.schema, PREFIX + sha1(ascii([job, *name]).encode()).hexdigest()[:16])
+def hidden_name(job: str, name: Name, role: str = "") -> Name:
+    """It leaves room for an index's number within the 31 characters that some databases allow."""
+    return Name(name.schema, PREFIX + sha1(ascii([job, *name, role]).encode()).hexdigest()[:14])
 
 
 def drop(session: Session, bookkeeping: "Bookkeeping", name: Name) -> None:
     if session.catalog.columns(name):
         session.storage.drop(name)
     bookkeeping.disown(name)
+
+
+def discard(session: Session, bookkeeping: "Bookkeeping", name: Name) -> None:
+    """Drop and commit. An error of its own must not hide an earlier one, and a sweep follows."""
+    with suppress(Exception):
+        drop(session, bookkeeping, name)
+        session.commit()
+
+
+def is_empty(session: Session, name: Name) -> bool:
+    any_row = sa.select(sa.literal_column("1")).select_from(name.clause()).limit(1)
+    return not session.connection.scalar(any_row)
+
+
+def _is_superseded(session: Session, name: Name) -> bool:
+    """Where DDL commits, a try that ends in the last step may leave the table empty."""
+    if not session.catalog.columns(name):
+        return False
+    return session.storage.transactional_ddl or not is_empty(session, name)
 
 
 def sweep(target: "TargetDatabase") -> None:
@@ -109,7 +130,7 @@ def sweep(target: "TargetDatabase") -> None:
         with target.connected() as (session, bookkeeping):
             for progress in bookkeeping.loads():
                 is_stale = run.clock.now() - progress.saved_at > KEPT
-                if is_stale or session.catalog.columns(progress.table):
+                if is_stale or _is_superseded(session, progress.table):
                     session.begin_writing()
                     with session.exclusive(str(progress.table)):
                         if progress in bookkeeping.loads():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO
 
 import sqlalchemy as sa
 
@@ -58,13 +58,10 @@ class LookupJoin:
         if not (self.parent.is_there or is_written):
             nothing = typed(self._session, sa.literal_column("NULL"), self.target.type)
             return joined, nothing, self._asks(source), None
-        rows, width = self.parent.rows(self._broad), len(self.parent.on)
+        rows, width = self._stored.rows(self._broad), len(self.parent.on)
         on = list(rows.selected_columns)[:width]
         if not (is_unique := self._is_unique()):
-            numbering: Any = sa.literal_column(
-                "row_number()"
-            )  # Firebird's dialect drops a bare ().
-            place = sa.over(numbering, partition_by=on, order_by=on).label("place")
+            place = self._session.storage.row_number(on).label("place")
             rows = rows.add_columns(sa.func.count().over(partition_by=on).label("matches"), place)
         found = rows.subquery(f"_headrace_parent{self.number}")
         meets = self._meets(source, list(found.c)[:width])
@@ -85,10 +82,15 @@ class LookupJoin:
         meets = self._meets(stage, [parents.c[column.name] for column in self.parent.on])
         return ~sa.select(_ONE).where(meets).correlate(stage).exists()
 
+    @property
+    def _stored(self) -> ParentTable:
+        is_own = self.parent.name == self._plan.name
+        return replace(self.parent, name=self._plan.place) if is_own else self.parent
+
     def _is_unique(self) -> bool:
         """Whether an index finds the parent, and lets there be only one."""
         on = {column.name for column in self.parent.on}
-        return any(on >= key for key in unique_keys(self._session, self.parent.name))
+        return any(on >= key for key in unique_keys(self._session, self._stored.name))
 
     def _broad(self, test: Expression) -> Expression:
         """The parents may have been written a moment ago, and be unknown to the planner."""

@@ -69,6 +69,8 @@ class Resolver:
         narrows = not needs_all and all(join.parent.is_there for join in self._joins)
         count = self._fill(self._rows.name, rows, only_changed=narrows)
         keys = self._keys(loaded, rows) if plan.key else self._rows.name
+        if plan.key and (loaded.has_every_key or (plan.table.covers and has_rows)):
+            self._storage.index(keys, plan.key_names, 1)
         for join in previewed:
             due = partial(staging, context, plan, f"due{join.number}")
             self._fail_unpromised(join, self._previews.stage(join.parent, self._session, due))
@@ -178,8 +180,6 @@ class Resolver:
             select = select.where(*known, state != number(self._others_state))
             insert(self._context, keys, names, select)
             self._storage.analyze(keys, plan.key_names)
-        if loaded.has_every_key or plan.table.covers:
-            self._storage.index(keys, plan.key_names, 1)
         return keys
 
     def _sort_out(self) -> int:

@@ -5,12 +5,16 @@ from contextlib import ExitStack, suppress
 import sqlalchemy as sa
 
 from .....framework import HeadraceError
-from ..bookkeeping import Bookkeeping
+from ....databases.portable import Name
+from ..bookkeeping import Bookkeeping, SyncState
+from ..loading.unfinished import Progress, discard, drop, hidden_name, is_empty
 from ..options import Mode, SyncContext
 from .plan import TablePlan
 
 
 class TableDefinition:
+    """Where DDL commits, a new table gets its name last, with `publish`."""
+
     def __init__(
         self, context: SyncContext, plan: TablePlan, bookkeeping: Bookkeeping, cleanup: ExitStack
     ) -> None:
@@ -37,24 +41,78 @@ class TableDefinition:
 
     def begin_writing(self) -> None:
         """Start the transaction that writes the rows, into a new table if there is none."""
+        plan, session = self._plan, self._session
+        if plan.exists or not self._can_hide():
+            return self.create()
+        plan.hidden = draft = hidden_name(self._run.job, plan.name, "draft")
+        drop(session, self._bookkeeping, draft)
+        now = self._run.clock.now()
+        progress = Progress(hidden=draft, table=plan.name, circumstances="", saved_at=now)
+        self._bookkeeping.save(draft, SyncState(progress=progress))  # For the sweep.
+        self._cleanup.push(
+            lambda failed, *_: discard(session, self._bookkeeping, draft) if failed else None
+        )
+        return self.create()
+
+    def create(self) -> None:
+        """Like `begin_writing`, but others see a new table at once if DDL commits."""
         plan, session, storage = self._plan, self._session, self._session.storage
         session.begin_writing()
         if plan.exists:
             return
-        self._run.fence()
-        # The claim comes first: where DDL commits, a crash must not leave a table that is nobody's.
-        self._bookkeeping.disown(plan.name)
-        self._bookkeeping.save(plan.name, plan.state_before_rows())
+        self._claim()
         if plan.name.schema:
             storage.create_schema(plan.name.schema)
-        storage.create(plan.name, plan.columns_and_mark, plan.primary_key)
+        storage.create(plan.place, plan.columns_and_mark, plan.primary_key)
         if not storage.transactional_ddl:
             session.begin_writing()
+        if not (storage.transactional_ddl or plan.hidden):
             self._cleanup.push(lambda failed, *_: storage.discard(plan.name) if failed else None)
+
+    def take_over(self, filled: Name) -> None:
+        """Make the new table of one that has its columns and rows."""
+        self._claim()
+        self._plan.hidden = filled
+        if self._session.storage.transactional_ddl:
+            self.publish()
 
     def finish(self) -> None:
         if not self._plan.exists:
-            self._session.storage.created(self._plan.name, self._plan.primary_key)
+            self._session.storage.created(self._plan.place, self._plan.primary_key)
+
+    def publish(self) -> None:
+        """Give the table its name. If that commits, the bookkeeping is in before it shows."""
+        if hidden := self._plan.hidden:
+            self._session.storage.rename(hidden, self._plan.name)
+            self._bookkeeping.disown(hidden)
+            self._plan.hidden = None
+
+    def drop_unfilled(self) -> bool:
+        """Drop the table if a first load has left it empty in its last step. Return whether."""
+        plan, session = self._plan, self._session
+        if session.storage.transactional_ddl or not (plan.exists and plan.state.created):
+            return False
+        unfinished = self._bookkeeping.state(hidden_name(self._run.job, plan.name)).progress
+        if not (unfinished and is_empty(session, plan.name)):
+            return False
+        self._run.fence()
+        session.connection.commit()  # Firebird drops no table that its transaction has read.
+        drop(session, self._bookkeeping, plan.name)
+        session.commit()
+        return True
+
+    def _claim(self) -> None:
+        """It comes first: where DDL commits, a crash must not leave a table that is nobody's."""
+        self._run.fence()
+        self._bookkeeping.disown(self._plan.name)
+        self._bookkeeping.save(self._plan.name, self._plan.state_before_rows())
+
+    def _can_hide(self) -> bool:
+        """A lookup in the table itself may name it in its `where`."""
+        name, storage = self._plan.name, self._session.storage
+        wheres = (one.parent.where or "" for one in self._plan.lookups if one.parent.name == name)
+        is_named = any(name.table.casefold() in where.casefold() for where in wheres)
+        return not (storage.transactional_ddl or is_named) and storage.may_rename(name)
 
     def preview(self) -> None:
         plan, context = self._plan, self._context

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from .....framework import Column, ColumnType, Kind, Table
-from ....databases import Session
+from ....databases import Session, SqlDatabase
 from ....databases.portable import ColumnMapping, Expression, Name, RowFilter
 from ....databases.portable.storage import Declared
 from ..bookkeeping import CursorPosition, SyncState
@@ -121,6 +121,10 @@ class TablePlan:
             else f"let column {old.name} be NULL"
             for old, new in self.altered
         ]
+
+    def is_within(self, database: SqlDatabase) -> bool:
+        """Whether the source's table is in this database too."""
+        return self.table.origin.startswith(f"{database.address} ")
 
     def state_before_rows(self) -> SyncState:
         """The state once the table has its columns. No cursor holds until it has its rows too."""
