@@ -33,6 +33,16 @@ class Name(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Layout:
+    """A table or view. It has no columns if there is none of its name."""
+
+    columns: tuple[Column, ...] = ()
+    key: tuple[str, ...] = ()
+    rows: int = 0
+    """How many the database's statistics give it, if that can be had without a further question."""
+
+
+@dataclass(frozen=True)
 class Reference:
     """A foreign key."""
 
@@ -89,6 +99,14 @@ class Catalog:
 
     def views(self, schema: str | None) -> list[str]:
         return self._within(schema, sa.inspect(self.connection).get_view_names)
+
+    def layout(self, name: Name) -> Layout:
+        columns = self.columns(name)
+        return Layout(columns, self.key(name)) if columns else Layout()
+
+    def layouts(self, names: Collection[Name]) -> dict[Name, Layout]:
+        """Those that can be had all at once. Ask for the `layout` of any that is left out."""
+        return {}
 
     def columns(self, name: Name) -> tuple[Column, ...]:
         """The columns in their order; none, if there is no such table or view."""

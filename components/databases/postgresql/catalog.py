@@ -7,9 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ....framework import Column, ColumnType, Kind
+from ....framework import Column, ColumnType, HeadraceError, Kind
 from ....framework.tables import Index
 from ..portable import Catalog, Name, Reference, RowFilter
+from ..portable.catalog import Layout
 from . import security
 
 _TYPES: dict[str, tuple[Kind, int | None]] = {
@@ -39,28 +40,56 @@ _ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", 
 LOCAL = "postgresql-local"
 """The dialect of a type that means something in its own database only, such as an enum."""
 
-_RELATION = """(
-    SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE n.nspname::text = coalesce(:schema, current_schema()) AND c.relname::text = :table
+_FIRST_USER_OID = 10_000
+_TABLES_AT_ONCE = 500
+
+_SCHEMA = """(
+    SELECT oid FROM pg_namespace WHERE nspname = coalesce(CAST(:schema AS text), current_schema())
+)"""
+# As text, since a name would be cut to 63 bytes, and so might find another table.
+_RELATION = f"""(
+    SELECT oid FROM pg_class WHERE relnamespace = {_SCHEMA} AND relname = CAST(:table AS text)
 )"""
 
+# Without joins, which take longer to plan than this takes to run.
+_LAYOUTS = sa.text(f"""
+    SELECT relname, reltuples,
+           (SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
+           array_to_json(ARRAY(
+               SELECT json_build_array(attnum, attname, attnotnull, atttypid::int8, atttypmod)
+               FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+               ORDER BY attnum
+           ))
+    FROM pg_class c WHERE relnamespace = {_SCHEMA} AND relname = ANY(CAST(:tables AS text[]))
+""")
+
 # Follows each domain down to its base type.
-_DESCRIBE = """
-    WITH RECURSIVE step(name, type, modifier, required, position) AS (
-        {columns}
+_BASE_TYPES = sa.text(f"""
+    WITH RECURSIVE step(position, type, modifier, required) AS (
+        SELECT position, type, modifier, false
+        FROM unnest(CAST(:types AS oid[]), CAST(:modifiers AS int[]))
+             WITH ORDINALITY AS given(type, modifier, position)
         UNION ALL
-        SELECT s.name, t.typbasetype, t.typtypmod, s.required OR t.typnotnull, s.position
+        SELECT s.position, t.typbasetype, t.typtypmod, s.required OR t.typnotnull
         FROM step s JOIN pg_type t ON t.oid = s.type AND t.typtype = 'd'
     )
-    SELECT s.name, format_type(s.type, s.modifier), s.required,
-           t.oid < 10000 AND t.typname !~ '^_?(reg|aclitem)' AND t.typtype <> 'p' AS everywhere,
+    SELECT s.position, format_type(s.type, s.modifier), s.required,
+           t.oid < {_FIRST_USER_OID} AND t.typname !~ '^_?(reg|aclitem)' AND t.typtype <> 'p',
            scale(0::money::numeric) AS cents
     FROM step s JOIN pg_type t ON t.oid = s.type AND t.typtype <> 'd'
-    ORDER BY s.position
-"""
+""")
+
+_Declared = tuple[int, int]
+"""A type's object id, and the modifier that holds its size."""
+_Meaning = tuple[ColumnType, bool]
+"""A type, and whether it is a domain that refuses NULL."""
 
 
 class PostgresCatalog(Catalog):
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        self._built_in: dict[_Declared, _Meaning] = {}
+
     def bookkeeping(self, table: str) -> Name:
         return Name("headrace", table)
 
@@ -70,36 +99,33 @@ class PostgresCatalog(Catalog):
     def views(self, schema: str | None) -> list[str]:
         return self._relations(schema, "vmf")
 
+    def layout(self, name: Name) -> Layout:
+        return self.layouts([name]).get(name, Layout())
+
+    def layouts(self, names: Collection[Name]) -> dict[Name, Layout]:
+        layouts = {}
+        for schema in {name.schema for name in names}:
+            tables = [name.table for name in names if name.schema == schema]
+            for start in range(0, len(tables), _TABLES_AT_ONCE):
+                layouts |= self._layouts(schema, tables[start : start + _TABLES_AT_ONCE])
+        return layouts
+
     def columns(self, name: Name) -> tuple[Column, ...]:
-        own = f"""
-            SELECT attname::text, atttypid, atttypmod, attnotnull, attnum FROM pg_attribute
-            WHERE attrelid = {_RELATION} AND attnum > 0 AND NOT attisdropped
-        """
-        return self._describe(own, name._asdict())
+        return self.layout(name).columns
 
     def query_columns(self, query: sa.Subquery) -> tuple[Column, ...]:
         result = self.connection.execute(sa.select(sa.text("*")).select_from(query).limit(0))
         described: Any = result.cursor
-        fields = range(len(result.keys()))
-        values = {
-            "names": list(result.keys()),
-            "types": [described.pgresult.ftype(n) for n in fields],
-            "modifiers": [described.pgresult.fmod(n) for n in fields],
-        }
+        fields = [
+            (name, (described.pgresult.ftype(n), described.pgresult.fmod(n)))
+            for n, name in enumerate(result.keys())
+        ]
         result.close()
-        own = """
-            SELECT name, type, modifier, false, position
-            FROM unnest(CAST(:names AS text[]), CAST(:types AS oid[]), CAST(:modifiers AS int[]))
-                 WITH ORDINALITY AS field(name, type, modifier, position)
-        """
-        return self._describe(own, values)
+        meanings = self._meanings({declared for _, declared in fields})
+        return tuple(Column(name, meanings[one][0], not meanings[one][1]) for name, one in fields)
 
     def key(self, name: Name) -> tuple[str, ...]:
-        sql = f"""
-            SELECT {_names("conrelid", "conkey")} FROM pg_constraint
-            WHERE contype = 'p' AND conrelid = {_RELATION}
-        """
-        return tuple(self.connection.scalar(sa.text(sql), name._asdict()) or ())
+        return self.layout(name).key
 
     def enforces_key(self, name: Name) -> bool:
         return name not in self._heirs
@@ -182,9 +208,7 @@ class PostgresCatalog(Catalog):
         return set(sequences(self.connection, name, self.key(name)))
 
     def estimate(self, name: Name) -> int:
-        sql = sa.text(f"SELECT reltuples FROM pg_class WHERE oid = {_RELATION}")
-        known = int(self.connection.scalar(sql, name._asdict()) or 0)
-        return known if known > 0 else super().estimate(name)
+        return self.layout(name).rows or super().estimate(name)
 
     @cached_property
     def _has_policies(self) -> bool:
@@ -222,12 +246,31 @@ class PostgresCatalog(Catalog):
         """
         return list(self.connection.scalars(sa.text(sql), {"schema": schema, "kinds": list(kinds)}))
 
-    def _describe(self, columns: str, values: dict[str, Any]) -> tuple[Column, ...]:
-        found = self.connection.execute(sa.text(_DESCRIBE.format(columns=columns)), values)
-        return tuple(
-            Column(name, column_type(native, everywhere, cents), not required)
-            for name, native, required, everywhere, cents in found
-        )
+    def _layouts(self, schema: str | None, tables: list[str]) -> dict[Name, Layout]:
+        found = self.connection.execute(_LAYOUTS, {"schema": schema, "tables": tables}).all()
+        meanings = self._meanings({(type, size) for row in found for *_, type, size in row[3]})
+        layouts = {}
+        for table, rows, numbers, fields in found:
+            columns = {}
+            for number, name, not_null, *declared in fields:
+                type, required = meanings[*declared]
+                columns[number] = Column(name, type, not (not_null or required))
+            key = tuple(columns[number].name for number in numbers or ())
+            layouts[Name(schema, table)] = Layout(tuple(columns.values()), key, max(int(rows), 0))
+        return layouts
+
+    def _meanings(self, declared: set[_Declared]) -> dict[_Declared, _Meaning]:
+        """Only built-in types are remembered, for any other may be altered."""
+        meanings = {one: self._built_in[one] for one in declared if one in self._built_in}
+        if new := list(declared - meanings.keys()):
+            values = {"types": [type for type, _ in new], "modifiers": [size for _, size in new]}
+            found = self.connection.execute(_BASE_TYPES, values)
+            for position, native, required, everywhere, cents in found:
+                meanings[new[position - 1]] = column_type(native, everywhere, cents), required
+            if len(meanings) < len(declared):
+                raise HeadraceError("A column's type was dropped just now. Run the job again.")
+            self._built_in |= {one: meanings[one] for one in new if one[0] < _FIRST_USER_OID}
+        return meanings
 
 
 def sequences(connection: sa.Connection, name: Name, columns: Sequence[str]) -> dict[str, str]:

@@ -58,8 +58,8 @@ class PostgresStorage(JoiningStorage):
 
     def created(self, name: Name, key: Sequence[str]) -> None:
         if key:
-            self.execute(f"ALTER TABLE {self.table(name)} ADD PRIMARY KEY ({self.names(key)})")
-            self.analyze(name, key)
+            adding = f"ALTER TABLE {self.table(name)} ADD PRIMARY KEY ({self.names(key)})"
+            self.execute(f"{adding}; {self._analyzing(name, key)}")
 
     @contextmanager
     def keyed(self, name: Name, key: Sequence[str]) -> Iterator[None]:
@@ -133,15 +133,16 @@ class PostgresStorage(JoiningStorage):
         self.analyze(stage, columns)
 
     def analyze(self, stage: Name, key: Sequence[str]) -> None:
-        # A join that spills to disk would update the target's rows in a random order.
-        self.execute(
+        self.execute(self._analyzing(stage, key))
+
+    def _analyzing(self, name: Name, key: Sequence[str]) -> str:
+        return (
+            # A join that spills to disk would update the target's rows in a random order.
             "SELECT set_config('work_mem', '64MB', true)"
-            " WHERE pg_size_bytes(current_setting('work_mem')) < 64 << 20"
-        )
-        # A small sample is enough to learn the size and the key's range.
-        self.execute(
+            " WHERE pg_size_bytes(current_setting('work_mem')) < 64 << 20;"
+            # A small sample is enough to learn the size and the key's range.
             "SET LOCAL default_statistics_target = 10;"
-            f"ANALYZE {self.table(stage)} ({self.names(key)})"
+            f"ANALYZE {self.table(name)} ({self.names(key)})"
         )
 
     def cast(self, column: Expression, type: ColumnType) -> Expression:

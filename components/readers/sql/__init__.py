@@ -16,7 +16,7 @@ from ....framework.errors import choices
 from ....framework.tables import matches
 from ...databases import Session, SqlDatabase
 from ...databases.portable import Expression, Name, RowFilter
-from ...databases.portable.catalog import BOOKKEEPING
+from ...databases.portable.catalog import BOOKKEEPING, Layout
 from ...databases.portable.changes import NO_RECORD, Finder
 from ...databases.records import TableRecord, finder_of
 from ...files.templates import has_date
@@ -95,12 +95,14 @@ class SqlReader:
         sessions = run.resources.enter_context(SourceSessions(self._database, run))
         chosen, absent = sessions.ask(self._choose, "The source's catalog")
         names, parents = sessions.ask(partial(self._survey, chosen), "The source's catalog")
+        layouts = sessions.ask(partial(self._layouts, chosen, names), "The source's catalog")
         for name, error in absent.items():
             run.fail(name, error)
         tables, finder = [], finder_of(self._database, run, names.values())
         for choice in chosen:
             try:
-                table = partial(self._table, choice, names, parents[choice.name], sessions, finder)
+                known = names, layouts.get(names[choice.name]), parents[choice.name]
+                table = partial(self._table, choice, *known, sessions, finder)
                 tables.append(sessions.ask(table, choice.name))
             except HeadraceError as error:
                 run.checkpoint()
@@ -122,7 +124,9 @@ class SqlReader:
                 raise error
             names, _ = self._survey(chosen, session)
             finder = finder_of(self._database, run, names.values())
-            tables = [self._table(one, names, (), sessions, finder, session) for one in chosen]
+            tables = [
+                self._table(one, names, None, (), sessions, finder, session) for one in chosen
+            ]
             session.connection.rollback()
             tracked = [t for t in tables if self._changes == "tracked" and not t.schema.cursor]
             untracked = list(filter(None, map(_untracked, tracked)))
@@ -178,10 +182,16 @@ class SqlReader:
                 parents[child].add(parent)
         return names, parents
 
+    def _layouts(
+        self, chosen: Sequence[Choice], names: Mapping[str, Name], session: Session
+    ) -> dict[Name, Layout]:
+        return session.catalog.layouts([names[one.name] for one in chosen if not one.query])
+
     def _table(
         self,
         choice: Choice,
         names: Mapping[str, Name],
+        layout: Layout | None,
         parents: Iterable[str],
         sessions: SourceSessions,
         finder: Finder,
@@ -196,10 +206,12 @@ class SqlReader:
             rows = text.columns(*(sa.column(c.name) for c in columns)).subquery("source")
             primary, scope, expected = (), lambda _: sa.true(), None
         else:
-            columns, primary = catalog.columns(name), catalog.key(name)
+            layout = layout or catalog.layout(name)
+            columns, primary = layout.columns, layout.key
             rows = name.clause(*(column.name for column in columns))
             scope = catalog.scope(name, names.values())
-            expected = None if self._is_view(name, primary, session) else catalog.estimate(name)
+            is_view = self._is_view(name, primary, session)
+            expected = None if is_view else layout.rows or catalog.estimate(name)
             if masked := ", ".join(catalog.masked(name)):
                 warn(sessions.run, choice.name, f"{masked} come masked. Grant the login UNMASK")
         if condition is not None:
