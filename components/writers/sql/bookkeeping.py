@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from hashlib import sha1
@@ -117,6 +118,17 @@ class SyncState(BaseModel):
         return self.model_copy(update={"columns": made, "filled": still})
 
 
+@dataclass(frozen=True)
+class Entries:
+    """All that the books have on one table."""
+
+    own: SyncState = field(default_factory=SyncState)
+    others: dict[str, SyncState] = field(default_factory=dict)
+    """What the other jobs know of it."""
+    has_no_rejects: bool = False
+    """Whether the job is known to have no rejected rows of it."""
+
+
 class Bookkeeping:
     """Reads and writes within the session's transaction. Only `create` commits."""
 
@@ -128,6 +140,8 @@ class Bookkeeping:
             self._names[table].clause(*(column.name for column in layout))
             for table, layout in _LAYOUTS.items()
         )
+        self._forgetting = self._states.delete().where(self._states.c.id == sa.bindparam("old"))
+        self._adding = self._states.insert()
         self._pruned = False
 
     @cached_property
@@ -158,14 +172,31 @@ class Bookkeeping:
             if grants := self._session.catalog.missing_rights(name):
                 raise HeadraceError(f"For its bookkeeping in {name}, the login needs {grants}.")
 
-    def state(self, name: Name) -> SyncState:
-        states = self._states
-        query = sa.select(states.c.state).where(states.c.id == self._id(name))
-        saved = None if "tables" in self._absent else self._execute(query).scalar()
-        state = SyncState.model_validate_json(saved) if saved else SyncState()
-        if state.version > 1:
+    def entries(self, name: Name) -> Entries:
+        if "tables" in self._absent:
+            return Entries()
+        own, others, own_id = SyncState(), {}, self._id(name)
+        found = self._execute(self._of_target, {"name": str(name), "own": own_id}).all()
+        for id, job, saved, _ in found:
+            if id == own_id:
+                own = SyncState.model_validate_json(saved)
+            else:
+                others[job] = SyncState.model_validate_json(saved)
+        if own.version > 1:
             raise HeadraceError(f"A newer Headrace has written {name}. Upgrade this one.")
-        return state
+        return Entries(own, others, has_no_rejects=bool(found) and not found[0][3])
+
+    @cached_property
+    def _of_target(self) -> sa.Executable:
+        states, rejects, name = self._states, self._rejects, sa.bindparam("name", type_=sa.String)
+        own = rejects.c.job == self._job, rejects.c.target == name
+        count = sa.select(sa.func.count()).where(*own).scalar_subquery()
+        rejected = sa.literal_column("1") if "rejects" in self._absent else count
+        query = sa.select(states.c.id, states.c.job, states.c.state, rejected)
+        return query.where((states.c.target == name) | (states.c.id == sa.bindparam("own")))
+
+    def state(self, name: Name) -> SyncState:
+        return self.entries(name).own
 
     def own(self) -> dict[str, SyncState]:
         """Return the state of each of the job's tables."""
@@ -185,14 +216,6 @@ class Bookkeeping:
         saved = [] if "tables" in self._absent else self._execute(query).scalars().all()
         return [one for text in saved if (one := SyncState.model_validate_json(text).progress)]
 
-    def others(self, name: Name) -> dict[str, SyncState]:
-        """Return what the other jobs know of a table."""
-        states = self._states
-        query = sa.select(states.c.job, states.c.state)
-        query = query.where(states.c.target == str(name), states.c.id != self._id(name))
-        saved = [] if "tables" in self._absent else self._execute(query).all()
-        return {job: SyncState.model_validate_json(state) for job, state in saved}
-
     def targets(self) -> set[str]:
         """Return the names of the tables that any job has written."""
         query = sa.select(self._states.c.target)
@@ -201,8 +224,8 @@ class Bookkeeping:
     def save(self, name: Name, state: SyncState, job: str | None = None) -> None:
         """Save this job's state, or that of another `job`."""
         row = {"id": self._id(name, job=job), "job": job or self._job, "target": str(name)}
-        self._execute(self._states.delete().where(self._states.c.id == row["id"]))
-        self._execute(self._states.insert().values(state=_document(state), **row))
+        self._execute(self._forgetting, {"old": row["id"]})
+        self._execute(self._adding, row | {"state": _document(state)})
 
     def disown(self, name: Name) -> None:
         """Forget every job's claim to a table that is gone, before another takes its name."""
@@ -214,16 +237,19 @@ class Bookkeeping:
         rows: Sequence[tuple[object, Sample]],
         keep: timedelta,
         came: Iterable[object] | None,
+        had_none: bool = False,
     ) -> int:
         """Keep one row for each identity, and return how many the table has now.
 
         Earlier ones go if their identity `came` again; with None, all rows have come.
         """
-        rejects, now = self._rejects, self._now()
+        rejects = self._rejects
         own = rejects.c.job == self._job
         if not self._pruned:
             self._execute(rejects.delete().where(own, rejects.c.rejected_at < self._now(keep)))
             self._pruned = True
+        if had_none and not rows:
+            return 0
         own &= rejects.c.target == str(name)
         if came is None:
             self._execute(rejects.delete().where(own))
@@ -240,7 +266,7 @@ class Bookkeeping:
         if by_id:
             dated = {id: RejectedRow(**dict(row), run=self._run.id) for id, row in by_id.items()}
             self._execute(
-                rejects.insert().values(job=self._job, target=str(name), rejected_at=now),
+                rejects.insert().values(job=self._job, target=str(name), rejected_at=self._now()),
                 [{"id": id, "detail": _document(row)} for id, row in dated.items()],
             )
         return len(earlier - gone) + len(by_id)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from .....framework import Column, ColumnType, Kind, Page, Pull, Row
@@ -24,6 +24,8 @@ _NUMBERS = Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT
 
 ROW_NUMBER = Column("_headrace_row", ColumnType(Kind.INTEGER))
 """Numbers the rows that are loaded row by row. A rejected one has none: only its key counts."""
+NOWHERE = Name(None, "_headrace_nothing_staged")
+"""Stands for a staging table that was never made, as no row needed it."""
 
 
 @dataclass(frozen=True)
@@ -67,17 +69,51 @@ class Loader:
         columns = self._plan.columns + ([self._number().target] if numbered else [])
         return [replace(column, nullable=True) for column in columns]
 
+    def staged(self, numbered: bool) -> Loaded:
+        """Load into a staging table that lasts for the try; row by row, if they are `numbered`.
+
+        They may be `NOWHERE` if none differs and none can be missing.
+        """
+        context, plan = self._context, self._plan
+
+        @cache
+        def stage() -> Name:
+            staging = self._session.storage.staging(plan.name, self.staged_columns(numbered))
+            return context.cleanup.enter_context(staging)
+
+        if numbered:
+            return self.row_by_row(stage())
+        if self._is_stage_read_anyway or not (self._keys == [] or self._can_filter):
+            return self.in_bulk(stage())
+        loaded = self._filtered(stage)
+        return replace(loaded, table=stage()) if loaded.has_every_key else loaded
+
     def in_bulk(self, into: Name) -> Loaded:
         """Load every row, or raise `Unfit` at the first that is amiss, without saying which."""
-        context, plan = self._context, self._plan
-        if into == plan.name or not self._whole or not UnchangedFilter.suits(context, plan):
-            return self._in_bulk(into, None)
-        try:
-            return self._in_bulk(into, UnchangedFilter(context, plan, self._wants_every_key))
-        except Disordered:
-            self._session.connection.execute(into.clause().delete())
-            self._counts.read = 0
-            return self._in_bulk(into, None)
+        if into == self._plan.name:
+            return replace(self._in_bulk(lambda: into, None, staging=False), table=into)
+        return replace(self._filtered(lambda: into), table=into)
+
+    @property
+    def _is_stage_read_anyway(self) -> bool:
+        """Only a plain upsert that has no rows leaves its staging table alone."""
+        plan, options = self._plan, self._context.options
+        joined = plan.lookups or plan.owned or plan.table.covers or plan.table.files
+        return bool(joined or options.table.history or not (plan.key and self._context.writes))
+
+    @property
+    def _can_filter(self) -> bool:
+        return self._whole and UnchangedFilter.suits(self._context, self._plan)
+
+    def _filtered(self, stage: Callable[[], Name]) -> Loaded:
+        if self._can_filter:
+            try:
+                unchanged = UnchangedFilter(self._context, self._plan, self._wants_every_key)
+                return self._in_bulk(stage, unchanged)
+            except Disordered:
+                self._session.connection.execute(stage().clause().delete())
+                self._counts.read = 0
+        return self._in_bulk(stage, None)
 
     def prepared(
         self, compared: bool = False, at_once: bool = False
@@ -88,9 +124,11 @@ class Loader:
         pull = replace(self._pull(), encodings=encodings, at_once=at_once)
         return prefetch(self._prepared(pull, compared), self._context.run)
 
-    def _in_bulk(self, into: Name, unchanged: UnchangedFilter | None) -> Loaded:
-        plan, transfer, counts = self._plan, self._transfer, self._counts
-        staging = into != plan.name
+    def _in_bulk(
+        self, table: Callable[[], Name], unchanged: UnchangedFilter | None, staging: bool = True
+    ) -> Loaded:
+        """The `table` is asked for when the first row is to go in."""
+        plan, transfer, counts, into = self._plan, self._transfer, self._counts, NOWHERE
         # Two keys of one kind may be one key of another, as "1" and "1.0" are.
         unique = all(one.source.type.kind is one.read_back.type.kind for one in plan.key)
         loaded = 0
@@ -103,6 +141,7 @@ class Loader:
                     page = unchanged.without(page)
                     ready = transfer.prepare(page, plan.mappings) if page.data else None
                 if ready is not None:
+                    into = table()
                     loaded += transfer.load(
                         into, plan.mappings, ready, not plan.exists and not staging
                     )

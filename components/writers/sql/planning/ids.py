@@ -106,7 +106,7 @@ class SharedIds:
         options, run = self._context.options, self._context.run
         if options.table.key or options.table.owns or options.mode is Mode.VERIFY:
             return False
-        others = Bookkeeping(self._session, run).others(self._plan.name).values()
+        others = Bookkeeping(self._session, run).entries(self._plan.name).others.values()
         return all(other.displaced for other in others)
 
     def _remember(self, highest: int | None, foreign: list[int]) -> None:

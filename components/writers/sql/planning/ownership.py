@@ -61,20 +61,22 @@ class Ownership:
     def __init__(self, context: SyncContext, bookkeeping: Bookkeeping, name: Name) -> None:
         self._context, self._bookkeeping, self._name = context, bookkeeping, name
         self._run, self._options = context.run, context.options
+        self.layout = context.session.catalog.layout(name)
+        self.entries = bookkeeping.entries(name)
+        """These two are as the table was when its turn began."""
         self._others: Mapping[str, SyncState] = {}
         self._displaced: list[str] = []
 
     def state(self, tables: Collection[Name]) -> SyncState:
         """Return the job's state for the table. Raise if it may neither write nor create it."""
         name, options, catalog = self._name, self._options, self._context.session.catalog
-        present = [column.name for column in catalog.columns(name)]
-        saved = self._bookkeeping.state(name)
+        present = [column.name for column in self.layout.columns]
+        saved, others = self.entries.own, self.entries.others
         if not present:
             if options.adopt and not saved.created:
                 self._refuse_misnamed(tables)
             return SyncState()
         state = saved.for_columns(present)
-        others = self._bookkeeping.others(name)
         self._others = {job: one.for_columns(present) for job, one in others.items()}
         maker = next((job for job, one in self._others.items() if one.created), None)
         if not (state.created or options.adopt or options.mode is Mode.VERIFY):
@@ -126,7 +128,10 @@ class Ownership:
                 'rows are its own, set mode = "replace".'
             )
 
-    def save(self) -> None:
+    def save(self, own: SyncState | None = None) -> None:
+        """Save the job's `own` state if it has changed, and those of jobs that it displaces."""
+        if own and not (self.layout.columns and own == self.entries.own):
+            self._bookkeeping.save(self._name, own)
         for job in self._displaced:
             state = self._others[job].model_copy(update={"displaced": True, "position": None})
             self._bookkeeping.save(self._name, state, job)

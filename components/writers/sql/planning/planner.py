@@ -11,7 +11,7 @@ from .....framework.columns import find_column
 from .....framework.errors import BadData
 from ....databases import Session
 from ....databases.portable import ColumnMapping, Expression, Name, Storage
-from ....databases.portable.catalog import BOOKKEEPING
+from ....databases.portable.catalog import BOOKKEEPING, Layout
 from ....databases.widths import holds, wider
 from ..bookkeeping import SyncState
 from ..options import Mode, SyncContext
@@ -31,13 +31,15 @@ def make_plan(
     others: Collection[Name],
     stretched: Collection[str],
     previewed: Mapping[Name, Sequence[Column]],
+    layout: Layout | None = None,
 ) -> TablePlan:
     """Raise if the table cannot be written.
 
     `others` are the run's tables. The `stretched` columns have had a value that needs more room.
     """
     session, options, settings = context.session, context.options, context.options.table
-    existing = session.catalog.columns(name)
+    layout = layout or session.catalog.layout(name)
+    existing, primary = layout.columns, layout.key
     others_than_mark = tuple(column for column in existing if column.name != options.mark_column)
     plan = TablePlan(table, name, bool(existing), state, session.catalog.scope(name, others))
     plan.existing, plan.is_blank = existing, not table.schema.columns
@@ -47,7 +49,6 @@ def make_plan(
         table = replace(table, schema=Schema(table.name, others_than_mark), source=lambda _: ())
         settings = settings.model_copy(update={"lookups": {}})
 
-    primary = session.catalog.key(name) if existing else ()
     shaper = Shaper(context, name, existing, primary, plan.ours, others, previewed)
     shape = shaper.shape(table.schema, settings)
     _refuse_bad_names(session.storage, name, shape.written)
