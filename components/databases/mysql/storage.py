@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -244,8 +244,11 @@ class MySqlStorage(JoiningStorage):
 
     def _create(self, what: str, name: Name, body: str) -> None:
         # Strict InnoDB refuses a wide table for what its rows might be, rather than are.
-        with suppress(DBAPIError):  # MySQL lets only some logins change that.
+        try:
             self.execute("SET innodb_strict_mode = OFF")
+        except DBAPIError as error:  # MySQL lets only some logins change that.
+            if error.connection_invalidated:
+                raise
         self.execute(
             f"CREATE {what} {self.table(name)} ({body}) ENGINE = InnoDB CHARACTER SET utf8mb4"
         )

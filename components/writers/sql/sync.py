@@ -20,7 +20,7 @@ from .changes.finding import ChangeFinding
 from .changes.resuming import FetchedWindow, NeedsAll
 from .loading.filled import Filled, Preload
 from .loading.first_load import FirstLoad
-from .loading.loader import Loaded, Loader
+from .loading.loader import NOWHERE, Loaded, Loader
 from .loading.rejects import Rejects
 from .loading.unfinished import discard, is_empty
 from .lookups.joins import Previews
@@ -133,8 +133,10 @@ class TableSync:
         if self.table.files:
             context = self._context = for_files(context)
         self._ownership = Ownership(context, self._bookkeeping, self._name)
-        state = self._ownership.state(others)
-        plan = make_plan(context, self.table, self._name, state, others, self._stretched, previewed)
+        state, layout = self._ownership.state(others), self._ownership.layout
+        plan = make_plan(
+            context, self.table, self._name, state, others, self._stretched, previewed, layout
+        )
         if plan.mappings:
             self._ownership.review(plan)
             self._definition = TableDefinition(context, plan, self._bookkeeping, self._cleanup)
@@ -160,9 +162,7 @@ class TableSync:
             self._history.prepare()
             self._definition.begin_writing()
             return loader.in_bulk(plan.place)
-        columns = loader.staged_columns(numbered=self._row_by_row)
-        stage = self._cleanup.enter_context(self._session.storage.staging(plan.name, columns))
-        return loader.row_by_row(stage) if self._row_by_row else loader.in_bulk(stage)
+        return loader.staged(numbered=self._row_by_row)
 
     def _first_load(self, plan: TablePlan, rejects: Rejects) -> FirstLoad:
         self._in_commits = True
@@ -194,7 +194,8 @@ class TableSync:
         loaded = self._finding.narrowed(resolver.resolve(loaded))
         changes = self._changes(plan, loaded, rejects)
         changes.review()
-        self._finding.audit()
+        if loaded.table != NOWHERE:
+            self._finding.audit()
         self._ownership.refuse_others_loss(plan)
         if self._options.mode is not Mode.WRITE:
             definition.preview()
@@ -239,12 +240,12 @@ class TableSync:
         counts.unchanged = counts.read - counts.inserted - counts.updated - counts.rejected
         self.part.samples += rejects.samples()
         if self._options.mode is Mode.WRITE:
-            bookkeeping, keep = self._bookkeeping, self._options.keep_rejected
-            if (state := self._state_after(plan, rejects)) != bookkeeping.state(plan.name):
-                bookkeeping.save(plan.name, state)
-            self._ownership.save()
+            keep, had_none = self._options.keep_rejected, self._ownership.entries.has_no_rejects
+            self._ownership.save(self._state_after(plan, rejects))
             came = None if self._is_whole else rejects.came(self._session, loaded.table)
-            self.part.still_rejected = bookkeeping.save_rejects(plan.name, rejects.rows, keep, came)
+            self.part.still_rejected = self._bookkeeping.save_rejects(
+                plan.name, rejects.rows, keep, came, had_none
+            )
             self._run.fence()
             self._definition.publish()
         self._session.commit()
@@ -324,6 +325,8 @@ class TableSync:
     def _can_load_directly(self, plan: TablePlan) -> bool:
         is_indirect = self._row_by_row or plan.given or plan.is_within(self._target.database)
         if is_indirect or not (self._session.storage.exact and self._needs_no_review(plan)):
+            return False
+        if self._ownership.layout.rows:  # Should it be empty after all, staging is only slower.
             return False
         is_plain = not plan.changes and not plan.unfilled
         return not plan.exists or (is_plain and is_empty(self._session, plan.name))

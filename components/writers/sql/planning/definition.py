@@ -105,7 +105,8 @@ class TableDefinition:
         """It comes first: where DDL commits, a crash must not leave a table that is nobody's."""
         self._run.fence()
         self._bookkeeping.disown(self._plan.name)
-        self._bookkeeping.save(self._plan.name, self._plan.state_before_rows())
+        if not self._session.storage.transactional_ddl:
+            self._bookkeeping.save(self._plan.name, self._plan.state_before_rows())
 
     def _can_hide(self) -> bool:
         """A lookup in the table itself may name it in its `where`."""
