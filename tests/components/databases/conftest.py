@@ -178,3 +178,11 @@ def job(request, between):
 def crossing(request, between):
     """A job on more routes than `job`, for what depends on both ends at once."""
     return between(*request.param)
+
+
+@pytest.fixture(
+    params=[(one, to) for one in ("sqlite", "postgresql") for to in OTHERS], ids="-".join
+)
+def to_other(request, between):
+    """A job into each database whose rows are read back."""
+    return between(*request.param)

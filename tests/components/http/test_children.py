@@ -254,3 +254,16 @@ def test_a_child_s_types_are_told_as_the_config_names_them(serve, new_run):
     reader = HttpReader(serve([ticket(1, 1, "a")]).url + "/t", key=["id"], children=["lines"])
     reader.request(new_run())
     assert reader.detected == {"t_lines": {"columns": {"lines.sku": "text"}}}
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql", "mariadb"])
+def test_a_first_load_of_children_that_look_up_is_resumed(tickets, monkeypatch, kind):
+    monkeypatch.setattr("headrace.components.writers.sql.loading.first_load.CHUNK_BYTES", 1)
+    lookup = 'item = { table = "items", on = { sku = "sku" }, value = "id" }'
+    job = tickets(kind, CHILDREN, f"tables.tickets_lines.lookups = {{ {lookup} }}", cursor="")
+    job.db.run("CREATE TABLE items (id int, sku varchar(9))", "INSERT INTO items VALUES (1, 'a')")
+    job.records[:] = (ticket(id, 1, "a" * 10_000 + "b") for id in range(6))
+    job.run(fails=True)
+    job.db.run("INSERT INTO items VALUES (2, 'b')")
+    assert "went on from the 60,006 rows" in job.run().model_dump_json()
+    assert job.db.run("SELECT count(*), sum(item) FROM tickets_lines") == [(60_006, 60_012)]
