@@ -36,9 +36,9 @@ def test_it_goes_on_and_follows_what_changed_meanwhile(job, owns):
 
 def test_it_goes_on_with_rejected_rows(job):
     job.source.run("UPDATE {t} SET {v} = 'bad' WHERE {id} IN (3, 110)")
+    job.writer["max_rejected"], job.transforms = 1, [Columns(types={"v": "integer"})]
+    assert "key id=110" in job.error()
     job.writer["max_rejected"] = 2
-    job.transforms = [Columns(types={"v": "integer"}), Watch(140)]
-    assert job.error() == "Stopped."
     job.source.run(*EDITS)
     part = job.attempt().parts["t"]
     assert "went on" in part.notes[0]
