@@ -22,6 +22,7 @@ _ID = Column("id", ColumnType(Kind.TEXT, 40), nullable=False)
 _JOB = Column("job", ColumnType(Kind.TEXT, 200))
 _TARGET = Column("target", ColumnType(Kind.TEXT, 300))
 _DOCUMENT = ColumnType(Kind.TEXT)
+_NAME = sa.bindparam("name", type_=sa.String)
 _LAYOUTS = {
     "tables": (_ID, _JOB, _TARGET, Column("state", _DOCUMENT)),
     "rejects": (
@@ -140,8 +141,11 @@ class Bookkeeping:
             self._names[table].clause(*(column.name for column in layout))
             for table, layout in _LAYOUTS.items()
         )
-        self._forgetting = self._states.delete().where(self._states.c.id == sa.bindparam("old"))
-        self._adding = self._states.insert()
+        # Built once, since that takes longer than running them, and each table needs them.
+        states, own = self._states, self._states.c.id == sa.bindparam("own")
+        self._reading = sa.select(states.c.state).where(own)
+        self._adding, self._forgetting = states.insert(), states.delete().where(own)
+        self._disowning = states.delete().where(states.c.target == _NAME)
         self._pruned = False
 
     @cached_property
@@ -175,28 +179,32 @@ class Bookkeeping:
     def entries(self, name: Name) -> Entries:
         if "tables" in self._absent:
             return Entries()
-        own, others, own_id = SyncState(), {}, self._id(name)
-        found = self._execute(self._of_target, {"name": str(name), "own": own_id}).all()
-        for id, job, saved, _ in found:
-            if id == own_id:
-                own = SyncState.model_validate_json(saved)
-            else:
-                others[job] = SyncState.model_validate_json(saved)
-        if own.version > 1:
-            raise HeadraceError(f"A newer Headrace has written {name}. Upgrade this one.")
-        return Entries(own, others, has_no_rejects=bool(found) and not found[0][3])
+        own = self._id(name)
+        found = self._execute(self._of_target, {"name": str(name), "own": own}).all()
+        saved = next((state for id, _, state, _ in found if id == own), None)
+        others = {job: state for id, job, state, _ in found if id not in (own, None)}
+        return Entries(
+            _own_state(name, saved),
+            {job: SyncState.model_validate_json(state) for job, state in others.items()},
+            has_no_rejects=not any(rejected for *_, rejected in found),
+        )
 
     @cached_property
     def _of_target(self) -> sa.Executable:
-        states, rejects, name = self._states, self._rejects, sa.bindparam("name", type_=sa.String)
-        own = rejects.c.job == self._job, rejects.c.target == name
-        count = sa.select(sa.func.count()).where(*own).scalar_subquery()
-        rejected = sa.literal_column("1") if "rejects" in self._absent else count
-        query = sa.select(states.c.id, states.c.job, states.c.state, rejected)
-        return query.where((states.c.target == name) | (states.c.id == sa.bindparam("own")))
+        """It gives at least one row."""
+        states, rejects = self._states, self._rejects
+        count = sa.select(sa.func.count().label("rejected"))
+        if "rejects" not in self._absent:  # Or else it counts 1, for all that is known.
+            count = count.where(rejects.c.job == self._job, rejects.c.target == _NAME)
+        counted = count.subquery("counted")
+        wanted = (states.c.target == _NAME) | (states.c.id == sa.bindparam("own"))
+        query = sa.select(states.c.id, states.c.job, states.c.state, counted.c.rejected)
+        return query.select_from(counted.outerjoin(states, wanted))
 
     def state(self, name: Name) -> SyncState:
-        return self.entries(name).own
+        if "tables" in self._absent:
+            return SyncState()
+        return _own_state(name, self._execute(self._reading, {"own": self._id(name)}).scalar())
 
     def own(self) -> dict[str, SyncState]:
         """Return the state of each of the job's tables."""
@@ -224,12 +232,12 @@ class Bookkeeping:
     def save(self, name: Name, state: SyncState, job: str | None = None) -> None:
         """Save this job's state, or that of another `job`."""
         row = {"id": self._id(name, job=job), "job": job or self._job, "target": str(name)}
-        self._execute(self._forgetting, {"old": row["id"]})
+        self._execute(self._forgetting, {"own": row["id"]})
         self._execute(self._adding, row | {"state": _document(state)})
 
     def disown(self, name: Name) -> None:
         """Forget every job's claim to a table that is gone, before another takes its name."""
-        self._execute(self._states.delete().where(self._states.c.target == str(name)))
+        self._execute(self._disowning, {"name": str(name)})
 
     def save_rejects(
         self,
@@ -294,6 +302,13 @@ class Bookkeeping:
     def _id(self, name: Name, *more: object, job: str | None = None) -> str:
         # A digest, so that no collation or length limit can take two names for one.
         return sha1(ascii([job or self._run.job, *name, *more]).encode()).hexdigest()
+
+
+def _own_state(name: Name, saved: str | None) -> SyncState:
+    state = SyncState.model_validate_json(saved) if saved else SyncState()
+    if state.version > 1:
+        raise HeadraceError(f"A newer Headrace has written {name}. Upgrade this one.")
+    return state
 
 
 def _document(model: BaseModel) -> str:

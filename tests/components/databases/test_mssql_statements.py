@@ -68,6 +68,7 @@ class Script:
             r"^SELECT SCHEMA_NAME\(schema_id": [],
             r"filter_definition|index_columns AS ind_col|INFORMATION_SCHEMA|all_objects": [],
             "@@SPID": [(55, "2020-01-04T08:00:00")],
+            "AS rejected": [(None, None, None, 0)],
             "sp_getapplock": [(0,)],
             "is_computed": [("version",)],
             "sys.columns": [],
@@ -178,12 +179,17 @@ def has(statements, *patterns):
     return all(any(re.search(pattern, one, re.S) for one in rest) for pattern in patterns)
 
 
+def entry(state):
+    """Answers that the job has this state, under the id that is asked for."""
+    return lambda statement: [(re.search("[0-9a-f]{40}", statement)[0], "Import", state, 0)]
+
+
 def existing(job, columns, ours=False):
     job.writer["adopt"] = True
     state = SyncState(created=ours, columns=[column[0] for column in columns] if ours else [])
     job.answers |= {
         "sys.objects.*'U'": [("tables",), ("rejects",)],
-        r"^SELECT headrace.tables.state": [(state.model_dump_json(),)],
+        "AS rejected": entry(state.model_dump_json()),
         "is_nullable": columns,
     }
 
@@ -337,7 +343,7 @@ def resumed(job):
     """Run, and then again with the state that was saved."""
     job.run()
     saved = next(re.search("N'({.*})'", s)[1] for s in job.sent if "INTO headrace.tables" in s)
-    job.answers[r"^SELECT headrace.tables.state"] = [(saved.replace("''", "'"),)]
+    job.answers["AS rejected"] = entry(saved.replace("''", "'"))
     job.answers[r"^SELECT TOP 1 .* AS v0 .FROM t .WHERE t.id = "] = row_of
     return job.attempt().parts["t"].notes
 
