@@ -1,5 +1,6 @@
 """How columns are declared, tables made and changed, and stored values compared."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -66,6 +67,7 @@ class Storage:
         self.dialect = connection.dialect
         self.quote = self.dialect.identifier_preparer.quote
         self._answers: dict[str, Any] = {}
+        self._staged: set[str] = set()
         self.held = False
         """Whether the transaction spans several tables, so that `commit` waits for the last."""
 
@@ -196,12 +198,13 @@ class Storage:
 
     def stage(self, target: Name, columns: Sequence[Column], role: str) -> Name:
         """Create the table for `staging`."""
-        start = f"{BOOKKEEPING}{role}_{sha1(str(target).encode()).hexdigest()[:6]}"
-        for table in sa.inspect(self.connection).get_table_names():
-            if table.startswith(start):  # Left by a killed process.
+        digest = sha1(str(target).encode()).hexdigest()[:6]
+        for table in set(sa.inspect(self.connection).get_table_names()) - self._staged:
+            if re.fullmatch(rf"{BOOKKEEPING}\w+_{digest}\w{{6}}", table):  # From a killed process.
                 self.discard(Name(None, table))
         # No name comes twice, so that a run can never take another's rows for its own.
-        name = Name(None, start + token_hex(3))
+        name = Name(None, f"{BOOKKEEPING}{role}_{digest}{token_hex(3)}")
+        self._staged.add(name.table)
         self.create(
             name, [*columns, *self.declare([Column(BATCH, ColumnType(Kind.INTEGER))], ())], ()
         )

@@ -104,11 +104,12 @@ def test_a_collation_does_not_hide_a_change_of_case(plain, job_of, default, own)
     assert job.target.rows("t") == [(1, "Smith")]
 
 
-def test_the_staging_table_of_a_killed_run_is_dropped_by_the_next(between):
+@pytest.mark.parametrize("role", ["stage", "rows"])
+def test_the_staging_table_of_a_killed_run_is_dropped_by_the_next(between, role):
     job = between("sqlite", "firebird")
     job.source.create("t", {"id": "int"}, rows=[(1,)])
     with job.target.session(RunContext()) as session:
-        session.storage.stage(session.catalog.name(None, "t"), [], "stage")
+        session.storage.stage(session.catalog.name(None, "t"), [], role)
         session.connection.commit()
     assert len(job.target.tables()) == 1
     job.run()
@@ -128,7 +129,7 @@ def test_a_column_that_cannot_be_widened_is_named(between):
 def test_rows_go_many_to_a_statement_where_the_dialect_can(between):
     job = between("sqlite", "sqlite")
     job.target.dialect = Session  # Firebird cannot, so SQLite plays a database without a folder.
-    job.source.create("t", {"id": "int", "v": "text"}, rows=[(n, str(n)) for n in range(1000)])
+    job.source.create("t", {"id": "int", "v": "text"}, (), [(n, str(n)) for n in range(1000)])
     sent = []
     sa.event.listen(
         job.target.engine, "before_cursor_execute", lambda *given: sent.append(given[2])

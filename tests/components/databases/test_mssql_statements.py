@@ -20,7 +20,8 @@ from sqlglot import exp
 
 from headrace.components.databases import SqlDatabase, Unreachable
 from headrace.components.databases.portable import transfer
-from headrace.components.writers.sql.bookkeeping import SyncState
+from headrace.components.writers.sql.bookkeeping import Bookkeeping, SyncState
+from headrace.components.writers.sql.loading import first_load
 from headrace.framework import RunContext
 from headrace.framework.testing import ManualClock
 
@@ -210,6 +211,30 @@ def test_a_first_load(job):
         r"CREATE TABLE \[Shop.Prod\].t .*version varbinary\(8\) NULL",
         r"INSERT INTO \[Shop.Prod\].t ",
         r"DROP TABLE \[#headrace_stage\]",
+        "sp_releaseapplock",
+    )
+
+
+@pytest.mark.parametrize("sifted", [False, True])
+def test_a_first_load_in_several_commits(job, monkeypatch, sifted):
+    states = {}
+    monkeypatch.setattr(Bookkeeping, "save", lambda _, name, state: states.update({name: state}))
+    monkeypatch.setattr(Bookkeeping, "state", lambda _, name: states.get(name, SyncState()))
+    monkeypatch.setattr(first_load, "CHUNK_BYTES", 1)
+    job.source_answers[r" AS v0.*WHERE t.id >= "] = row_of
+    if sifted:  # The first page does not come back as it went in.
+        verdicts = iter([1, 2])
+        monkeypatch.setattr(transfer, "_bag", lambda *_: next(verdicts, None))
+        job.writer["max_rejected"] = 1
+    job.run()
+    assert has(
+        job.sent,
+        r"INSERT INTO \[#headrace_stage\]",
+        "CREATE TABLE _headrace_load_.* PRIMARY KEY",
+        *[r"INSERT INTO _headrace_load_.*FROM \[#headrace_stage\]"] * 2,
+        *[r"row_number\(\) OVER \(ORDER BY \(SELECT NULL\)\)"] * sifted,
+        "CREATE TABLE t ",
+        "INSERT INTO t ",
         "sp_releaseapplock",
     )
 

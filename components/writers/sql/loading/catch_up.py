@@ -149,7 +149,8 @@ class CatchUp:
     def _stage(self, loader: Loader) -> Loaded:
         """Return only the good rows. One that has turned bad must go, like one that is missing."""
         session, sieve = self._context.session, self._sieve
-        staging = session.storage.staging(self._plan.name, loader.staged_columns(self._sifts))
+        columns = loader.staged_columns(self._sifts)
+        staging = session.storage.staging(self._plan.name, columns, "again")
         stage = self._context.cleanup.enter_context(staging)
         if not (sieve and sieve.sifts):
             return loader.in_bulk(stage)

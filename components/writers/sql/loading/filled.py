@@ -27,7 +27,7 @@ class Filled(Loaded):
             return Loaded(self.table, self.count, has_every_key=False, unique=self.unique)
         storage, names = context.session.storage, plan.incoming.names
         columns = Loader(context, plan.incoming, None, rejects).staged_columns(numbered=True)
-        stage = context.cleanup.enter_context(storage.staging(plan.name, columns))
+        stage = context.cleanup.enter_context(storage.staging(plan.name, columns, "filled"))
         number = storage.row_number() - sa.literal_column("1")
         rows = sa.select(*self.table.clause(*names).c, number)
         storage.insert(stage, [*names, ROW_NUMBER.name], rows)

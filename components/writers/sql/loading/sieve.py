@@ -26,7 +26,7 @@ class Sieve:
         """Make an empty `table`, as is due after each commit. This may commit too."""
         self._lifetime.close()
         columns = loader.staged_columns(numbered=self.sifts)
-        staging = self._storage.staging(self._plan.name, columns, "sieve")
+        staging = self._storage.staging(self._plan.name, columns)
         self.table: Name = self._lifetime.enter_context(staging)
 
     def note(self, number: int, row: Row) -> None:
