@@ -43,9 +43,21 @@ def stop(job, at=400):
     return job.target.run(f"SELECT count(*) FROM {hidden}")[0][0]
 
 
+class Values(Watch):
+    """Counts only the rows that come with more than their key."""
+
+    def request(self, table):
+        watched = super().request(table)
+
+        def source(pull):
+            return (table if pull.columns == ("id",) else watched).pages(pull)
+
+        return table.row_wise(replace(table, source=source), "")
+
+
 def finish(job):
     """The notes of a run that must leave the table whole, and how many rows it has read."""
-    job.transforms = [*job.transforms[:-1], watch := Watch()]
+    job.transforms = [*job.transforms[:-1], watch := Values()]
     part = job.attempt().parts["t"]
     read = watch.rows
     assert not part.error
@@ -92,7 +104,7 @@ def test_mariadb_tells_which_of_the_earlier_ranges_to_read_again(between, engine
     job.source.run("UPDATE t SET v = 'changed' WHERE id = 10")
     stop(job, 200 if id == "bigint" else 500)
     job.source.run("DELETE FROM t WHERE id = 110")
-    assert finish(job)[1] <= (250 if id == "bigint" else ROWS)
+    assert finish(job)[1] <= (250 if id == "bigint" else 300)
 
 
 @pytest.mark.parametrize("by_columns", [False, True])
@@ -114,6 +126,26 @@ def test_postgresql_without_a_position_sends_only_the_ranges_that_differ(from_po
     assert stop(job, 200) == 300
     job.source.run("UPDATE t SET v = NULL WHERE id = 10", "DELETE FROM t WHERE id = 410")
     assert finish(job)[1] == ROWS - 300 + 50 + 49
+
+
+def test_digests_stand_in_for_a_position_that_no_longer_holds(from_postgresql):
+    job = fill(from_postgresql)
+    job.reader["changes"] = "tracked"
+    stop(job, 200)
+    job.source.run("UPDATE t SET v = 'changed' WHERE id = 10")
+    kept = stop(job, 200)
+    job.source.run("UPDATE t SET v = 'v5' WHERE id = 10", "TRUNCATE t")
+    listed = ", ".join(f"({n * 2}, 'v{n}')" for n in range(1, ROWS + 1))
+    job.source.run(f"INSERT INTO t VALUES {listed}")
+    assert finish(job)[1] == ROWS - kept + 50
+
+
+def test_of_unchanged_ranges_of_a_text_key_only_the_keys_are_read(from_mariadb):
+    job = fill(from_mariadb, id="varchar(9)", spell=lambda n: f"'{'aB'[n % 4 // 2]}{n}'")
+    kept = stop(job)
+    edits = "UPDATE t SET v = '' WHERE id = 'a100'", "DELETE FROM t WHERE id = 'a1000'"
+    job.source.run(*edits, "INSERT INTO t VALUES ('A101', 'new')")
+    assert finish(job)[1] == ROWS - kept + 50
 
 
 def test_the_next_run_reads_only_changes(between):

@@ -1,15 +1,16 @@
 """Brings the rows that an earlier try at a first load has left up to date with the source."""
 
+from bisect import bisect_left
 from collections import deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import sqlalchemy as sa
 
-from .....framework import Kind, Part, Pull, Row
+from .....framework import Column, Kind, Part, Pull, Row
 from .....framework.changes import Changes, Doubt
 from ....databases import SqlDatabase
-from ....databases.portable import Expression
+from ....databases.portable import Expression, Name
 from ....databases.portable.transfer import Span
 from ....databases.records import finder_of
 from ..applying.diff import TableDiff
@@ -19,7 +20,7 @@ from ..planning.plan import TablePlan
 from .loader import ROW_NUMBER, Loaded, Loader
 from .rejects import Rejects
 from .sieve import Sieve
-from .unfinished import Progress
+from .unfinished import Bound, Progress
 
 SMALL = 250
 """So few rows come as one range, which leaves nothing to resume. More may be wide."""
@@ -45,7 +46,7 @@ def source_position(plan: TablePlan) -> str | None:
 
 
 class CatchUp:
-    """Reads the rows or the ranges that have changed if the source can tell, and else all.
+    """Reads the rows that the source's record names, or else the ranges whose digests differ.
 
     Rows that were rejected are always read again, so that this try records and counts them.
     It may leave rows in the sieve, to be poured.
@@ -70,22 +71,51 @@ class CatchUp:
             scope=lambda _: sa.true(),
         )
         self._earlier, self._database, self._sieve = earlier, database, sieve
-        self._sifts = bool(sieve and sieve.sifts)
+        self._sifts, self._has_index = bool(sieve and sieve.sifts), False
         self._span: Span = None, earlier.after and earlier.after.key
 
     def run(self, progress: Progress, rejects: Rejects) -> None:
         """Make the earlier rows the `progress` of this try, which has only its position so far."""
         progress.rows, progress.after = self._earlier.rows, self._earlier.after
         progress.has_all = self._earlier.has_all
-        plan, rejected = self._plan, self._rejected_keys()
-        stale = self._stale_ranges(progress) if is_row_wise(plan) else [self._span]
-        kinds = ({m.source.type.kind, m.target.type.kind} for m in plan.key)
-        is_ordered = plan.has_source_key and all(len(k) == 1 and k <= _ORDERED for k in kinds)
-        if stale != [self._span] and is_ordered and rejected is not None:
-            self._reload(stale, rejected, progress, rejects)
-        elif stale or self._earlier.rejected:
+        rejected = self._rejected_keys()
+        with ExitStack() as self._index:
+            if found := self._find(progress.position, rejected):
+                progress.digests = self._digests_without(found.keys)
+                return self._compare(found, progress, rejects)
+            stale = self._stale_ranges(progress) if is_row_wise(self._plan) else [self._span]
+            if not (stale or self._earlier.rejected):
+                return None
+            is_partial = stale != [self._span] and self._plan.has_source_key
+            if is_partial and self._is_ordered and rejected is not None:
+                return self._reload(stale, rejected, progress, rejects)
+            if is_partial and not self._sifts:
+                return self._compare_ranges(stale, progress, rejects)
             progress.digests = []
-            self._compare(rejected, progress, rejects)
+            return self._compare(None, progress, rejects)
+
+    @property
+    def _is_ordered(self) -> bool:
+        """Whether a range of the source's keys is the same range in the target."""
+        kinds = ({m.source.type.kind, m.target.type.kind} for m in self._plan.key)
+        return self._plan.has_source_key and all(len(k) == 1 and k <= _ORDERED for k in kinds)
+
+    def _add_index(self) -> None:
+        if not self._has_index:
+            storage, self._has_index = self._context.session.storage, True
+            self._index.enter_context(storage.keyed(self._plan.name, self._plan.key_names))
+
+    def _digests_without(self, keys: set[Row]) -> list[tuple[Bound | None, Bound, str]]:
+        """Return those that still tell what the table has, once these rows are up to date."""
+        saved = self._earlier.digests
+        if keys and not self._is_ordered:
+            return []
+        ends = [end.key for _, end, _ in saved]
+        try:
+            touched = {bisect_left(ends, key) for key in keys}
+        except TypeError:  # Such as "infinity" among dates.
+            return []
+        return [one for n, one in enumerate(saved) if n not in touched]
 
     def _rejected_keys(self) -> set[Row] | None:
         """Return None if the source cannot be asked for just those rows."""
@@ -146,28 +176,47 @@ class CatchUp:
         loader.on_reject = self._sieve.note
         return (loader.row_by_row if self._sifts else loader.in_bulk)(self._sieve.table).count
 
+    def _staging(self, columns: list[Column], role: str) -> Name:
+        staging = self._context.session.storage.staging(self._plan.name, columns, role)
+        return self._context.cleanup.enter_context(staging)
+
     def _stage(self, loader: Loader) -> Loaded:
         """Return only the good rows. One that has turned bad must go, like one that is missing."""
-        session, sieve = self._context.session, self._sieve
-        columns = loader.staged_columns(self._sifts)
-        staging = session.storage.staging(self._plan.name, columns, "again")
-        stage = self._context.cleanup.enter_context(staging)
+        stage, sieve = self._staging(loader.staged_columns(self._sifts), "again"), self._sieve
         if not (sieve and sieve.sifts):
             return loader.in_bulk(stage)
         loader.on_reject = sieve.note
         count, rows = loader.row_by_row(stage).count, stage.clause(ROW_NUMBER.name)
-        session.connection.execute(rows.delete().where(rows.c[0].is_(None)))
+        self._context.session.connection.execute(rows.delete().where(rows.c[0].is_(None)))
         return Loaded(stage, count, has_every_key=True)
 
-    def _compare(self, rejected: set[Row] | None, progress: Progress, rejects: Rejects) -> None:
-        context, plan, storage = self._context, self._plan, self._context.session.storage
-        with storage.keyed(plan.name, plan.key_names):
-            found = None if rejected is None else self._find(progress.position, rejected)
-            loader = Loader(context, plan, None, rejects, found and list(found.keys), self._span)
-            loaded = self._stage(loader)
-            if found:
-                loaded = replace(loaded, has_every_key=bool(found.gone), among=found.gone)
-            progress.rows += self._apply(loaded)
+    def _compare(self, found: Narrowed | None, progress: Progress, rejects: Rejects) -> None:
+        """Compare the rows that were `found`, or all."""
+        self._add_index()
+        keys = found and list(found.keys)
+        loaded = self._stage(Loader(self._context, self._plan, None, rejects, keys, self._span))
+        if found:
+            loaded = replace(loaded, has_every_key=bool(found.gone), among=found.gone)
+        progress.rows += self._apply(loaded)
+
+    def _compare_ranges(self, spans: list[Span], progress: Progress, rejects: Rejects) -> None:
+        """The target cannot tell which rows lie in them, so deletes are found by all keys."""
+        self._add_index()
+        context, plan = self._context, self._plan
+        keyed = replace(plan, mappings=plan.key)
+
+        def staged(own: TablePlan, spans: list[Span], role: str) -> Loaded:
+            unfiltered = replace(own, exists=False)
+            loaders = [Loader(context, unfiltered, None, rejects, span=span) for span in spans]
+            stage = self._staging(loaders[0].staged_columns(numbered=False), role)
+            return Loaded(stage, sum(one.in_bulk(stage).count for one in loaders), own is keyed)
+
+        rows, keys = staged(plan, spans, "again"), staged(keyed, [self._span], "known")
+        context.session.storage.index(keys.table, plan.key_names, 1)
+        context.session.storage.analyze(keys.table, plan.key_names)
+        progress.rows += self._apply(rows)
+        if removed := TableDiff(context, keyed, keys, False).remove(context.run.clock.now()):
+            progress.rows, progress.digests = progress.rows - removed, []
 
     def _apply(self, loaded: Loaded) -> int:
         """Nobody else has seen the table, so no guard has a say. Return by how much it grows."""
@@ -186,11 +235,12 @@ class CatchUp:
             diff.insert()
         return new - removed
 
-    def _find(self, until: str | None, rejected: set[Row]) -> Narrowed | None:
+    def _find(self, until: str | None, rejected: set[Row] | None) -> Narrowed | None:
         context, changes, since = self._context, self._plan.table.changes, self._earlier.position
+        if not (changes and since and until) or rejected is None:
+            return None
+        self._add_index()
         try:
-            if not (changes and since and until):
-                raise Doubt("the source does not tell which have changed")
             if self._sifts:
                 changes = replace(changes, doubt="a row that the source has may be rejected")
             finder = finder_of(self._database, context.run, ())
@@ -199,7 +249,7 @@ class CatchUp:
                 return narrowing.by_versions((since, until), None, rejected, None)
             return narrowing.by_record((since, until), rejected)
         except Doubt as doubt:
-            text = "{}: comparing all rows of the earlier try, because {}"
+            text = "{}: checking all rows of the earlier try, because {}"
             context.run.log.info(text, context.part.name, doubt)
             return None
 

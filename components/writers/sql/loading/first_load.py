@@ -178,7 +178,7 @@ class FirstLoad:
         """Load the rest. Return False if the reader has had to stop for a commit."""
         plan, progress, counts = self._plan, self._progress, self._context.part.counts
         loader, sieve, digests = self._loader(), self._sieve, dict[Span, str]()
-        loader.digests = digests if is_row_wise(plan) and not progress.position else None
+        loader.digests = digests if is_row_wise(plan) else None
         unsaved, spans = 0, list[Span | None]()
         if sieve:
             loader.on_reject = sieve.note
