@@ -155,6 +155,10 @@ class SqliteTransfer(Transfer):
                 return Page(copy_text.join(filter(None, fields)), COPY_TEXT)
         return Page(list(zip(*map(stored.plain, given, types), strict=True)))
 
+    def reads_ahead(self, encodings: Sequence[str]) -> bool:
+        # Two ranges at once would share the file's lock, and could keep a writer out for good.
+        return ARROW_TEXT in encodings
+
     def keeps_apart(self, type: ColumnType) -> bool:
         # One time, UUID or exact number has several spellings.
         converted = (type.kind, affinity(type.native))
