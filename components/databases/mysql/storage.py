@@ -97,13 +97,14 @@ class MySqlStorage(JoiningStorage):
 
     def may_rename(self, name: Name) -> bool:
         try:  # The server looks at the rights, ALTER and DROP, before it looks for the table.
-            self.rename(Name(name.schema, "_headrace_none"), name)
+            self.rename({Name(name.schema, "_headrace_none"): name})
         except DBAPIError as error:
             return not error.orig or error.orig.args[0] != _DENIED
         return True
 
-    def rename(self, name: Name, new: Name) -> None:
-        self.execute(f"RENAME TABLE {self.table(name)} TO {self.table(new)}")
+    def rename(self, names: Mapping[Name, Name]) -> None:
+        pairs = (f"{self.table(old)} TO {self.table(new)}" for old, new in names.items())
+        self.execute(f"RENAME TABLE {', '.join(pairs)}")
 
     def alter(self, name: Name, added: Sequence[Column], altered: Sequence[Change]) -> None:
         steps = [f"ADD {self.definition(column)}" for column in added]

@@ -135,9 +135,10 @@ class Storage:
         """Whether a commit waits for every reader, and a large write keeps them all out."""
         return False
 
-    def rename(self, name: Name, new: Name) -> None:
-        """Give a table another name in its schema."""
-        self.execute(f"ALTER TABLE {self.table(name)} RENAME TO {self.quote(new.table)}")
+    def rename(self, names: Mapping[Name, Name]) -> None:
+        """Give tables other names in their schemas, by the present ones."""
+        for old, new in names.items():
+            self.execute(f"ALTER TABLE {self.table(old)} RENAME TO {self.quote(new.table)}")
 
     def alter(self, name: Name, added: Sequence[Column], altered: Sequence[Change]) -> None:
         """Add columns; and give each (old, new) column its wider type, or let it be NULL."""

@@ -62,10 +62,10 @@ class SqliteStorage(JoiningStorage):
     def excludes_readers(self) -> bool:
         return self.connection.exec_driver_sql("PRAGMA main.journal_mode").scalar() != "wal"
 
-    def rename(self, name: Name, new: Name) -> None:
+    def rename(self, names: Mapping[Name, Name]) -> None:
         # Otherwise it fails for any view whose table is missing, as this one is until now.
         self.execute("PRAGMA legacy_alter_table = ON")
-        super().rename(name, new)
+        super().rename(names)
         self.execute("PRAGMA legacy_alter_table = OFF")
 
     def alter(self, name: Name, added: Sequence[Column], altered: Sequence[Change]) -> None:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from uuid import uuid4
 
 from ....framework import Counts, HeadraceError, Table
+from ...databases.portable import Name
 from ...values import Unfit
 from .applying.append import Append, for_files
 from .applying.covering import covered
@@ -55,6 +56,8 @@ class TableSync:
         self._notes = list(self.part.notes)
         self._preload: Preload | None = None
         self._filled: Filled | None = None
+        self.hidden: dict[Name, Name] = {}
+        """As in `TablePlan`, for tables that commit together."""
 
     def attempt(self) -> None:
         """One try. It raises `Repeat` if it has learned something that calls for another."""
@@ -86,7 +89,7 @@ class TableSync:
         if self._preload:
             return
         with self._transaction():
-            plan = self._plan()
+            self.plan = plan = self._plan()
             self._previews.columns[plan.name] = plan.columns  # For the tables that look it up.
             if plan.mappings and self._definition.drop_unfilled():
                 raise Repeat
@@ -100,12 +103,29 @@ class TableSync:
                 filled, part.counts.read, part.notes, reached, position, rejects
             )
 
+    @property
+    def is_preloaded(self) -> bool:
+        return bool(self._preload)
+
+    def create_hidden(self) -> Name:
+        """Make all that a preloaded table needs, and return where its rows are to be."""
+        with self._transaction():
+            plan = self._plan()
+            self._history.prepare()
+            if self._filled and not self._filled.is_stage:
+                return self._filled.table
+            self._definition.begin_writing()
+        return plan.place
+
     def drop_preload(self, failed: bool) -> None:
         """After a failure the rows stay, if a later try can go on from them."""
         filled, self._filled, self._preload = self._filled, None, None
-        if filled and not (failed and filled.progress.rows):
-            with suppress(Exception), self._target.connected() as (session, bookkeeping):
-                discard(session, bookkeeping, filled.table)
+        if not filled:
+            return
+        kept = {filled.table} if failed and filled.progress.rows else set()
+        with suppress(Exception), self._target.connected() as (session, bookkeeping):
+            for name in {filled.table, self.hidden.get(self._name, filled.table)} - kept:
+                discard(session, bookkeeping, name)
 
     def _before_reading(self, plan: TablePlan) -> Rejects:
         """Note how far the source has come, and work out which of its rows to read."""
@@ -116,9 +136,11 @@ class TableSync:
         return Rejects(context, plan, self._stretched)
 
     def _take_preload(self, plan: TablePlan, preload: Preload) -> tuple[Filled, Rejects]:
-        filled = preload.filled
-        if self._bookkeeping.state(filled.table).progress != filled.progress:
-            raise Repeat  # Another run came in between.
+        session, filled = self._session, preload.filled
+        is_kept = self._bookkeeping.state(filled.table).progress == filled.progress
+        is_due = not plan.exists or is_empty(session, plan.name)
+        if not (is_kept and is_due and session.catalog.columns(filled.table)):
+            raise Repeat  # Another run came in between, or a commit only seemed to fail.
         if isinstance(self.window, CursorWindow):
             self.window.reached = preload.reached
         self._finding.predate(preload.position)
@@ -137,6 +159,7 @@ class TableSync:
         plan = make_plan(
             context, self.table, self._name, state, others, self._stretched, previewed, layout
         )
+        plan.hidden = dict(self.hidden)
         if plan.mappings:
             self._ownership.review(plan)
             self._definition = TableDefinition(context, plan, self._bookkeeping, self._cleanup)

@@ -5,8 +5,9 @@ from contextlib import ExitStack, suppress
 
 from ....framework import Counts, HeadraceError, Status
 from ...databases import RECONNECTING, Session, Unreachable, worth_retrying
+from ...databases.portable import Name
 from .applying.indexes import copy_indexes
-from .loading.unfinished import is_empty
+from .loading.unfinished import is_empty, publish
 from .lookups.parents import find_orphans
 from .options import Mode, Repeat
 from .sync import TableSync
@@ -97,7 +98,7 @@ class Transaction:
         if len(self._syncs) == 1:
             return self._pass(self._syncs[0], self._second)
         self._preload()
-        self._create_tables()
+        hidden = self._create_tables()
         with target.connected() as (session, bookkeeping), ExitStack() as locks:
             bookkeeping.create()
             for name in sorted(str(target.names[sync.table.name]) for sync in self._syncs):
@@ -106,6 +107,8 @@ class Transaction:
                 self._write_all(session)
             self._run.fence()
             session.commit()
+            if hidden:
+                publish(session, bookkeeping, hidden)
             locks.close()
             return session.commit()
 
@@ -149,6 +152,8 @@ class Transaction:
     def _preload(self) -> None:
         """New tables are read first. Those before them are planned, as they may be looked up."""
         names = [self._target.names[sync.table.name] for sync in self._syncs]
+        for sync in self._syncs:
+            sync.hidden = {}
         with self._target.connected() as (session, bookkeeping):
             present = set(session.catalog.tables(names[0].schema))
             unfinished = {progress.table for progress in bookkeeping.loads()}
@@ -158,15 +163,23 @@ class Transaction:
             self._start(sync)
             sync.preload()
 
-    def _create_tables(self) -> None:
-        """Where creating a table commits, new ones are made beforehand, empty."""
+    def _create_tables(self) -> dict[Name, Name]:
+        """Where creating a table commits, new ones are made beforehand. Return their hidden names.
+
+        They have such only if all are new, since no rename commits together with other rows.
+        """
         with self._target.connected() as (session, _):
             if session.storage.transactional_ddl:
-                return
-        for sync in self._syncs:
+                return {}
+        names, hidden = [self._target.names[sync.table.name] for sync in self._syncs], {}
+        hides = all(s.is_preloaded and s.plan.named_parents.isdisjoint(names) for s in self._syncs)
+        for name, sync in zip(names, self._syncs, strict=True):
             self._current = sync
-            if sync.create():
+            if hides:
+                hidden[name], sync.hidden = sync.create_hidden(), hidden
+            elif sync.create():
                 self._created.append(sync)
+        return hidden
 
     def _waits_for_queue(self, sync: TableSync) -> bool:
         later = {self._target.names[one.table.name] for group in self._queue for one in group}

@@ -1,6 +1,5 @@
 """Whatever the source does between the tries of a first load, the table ends up equal to it."""
 
-import os
 import random
 
 import pytest
@@ -9,7 +8,7 @@ from watching import Watch
 from headrace.components.transforms.columns import Columns
 from headrace.components.writers.sql.loading import catch_up, first_load
 
-SEEDS = range(int(os.environ.get("HEADRACE_TEST_SEEDS", "1")))
+SEEDS = range(1)
 KEYS = {"bigint": str, "varchar(9)": lambda n: f"'{'aB'[n % 2]}{n}'"}
 
 

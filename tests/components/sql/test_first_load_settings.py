@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from itertools import count
+from itertools import count, product
 from multiprocessing import get_context
 
 import pytest
@@ -17,6 +17,7 @@ from headrace.components.transforms.columns import Columns
 from headrace.components.writers.sql.loading import catch_up, first_load
 
 ROWS = 300
+ENGINES = "sqlite", "postgresql", "mariadb"
 
 
 @pytest.fixture(autouse=True)
@@ -142,18 +143,24 @@ def killed_at(step, job):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("atomic", [False, True])
-def test_a_kill_around_any_commit_costs_no_committed_row(from_sqlite, atomic):
-    job = shop(from_sqlite)
+@pytest.mark.parametrize(("engine", "atomic"), [*product(ENGINES, ["", "new"]), ("mariadb", "old")])
+def test_a_kill_around_any_commit_costs_no_committed_row(between, engine, atomic):
+    """Beside an old table, MySQL can only commit the rows of a new one that is there already."""
+    job = shop(between("sqlite", engine))
+    if atomic == "old":
+        job.reader["tables"] = ["kinds"]
+        job.run()
+        job.reader["tables"] = ["kinds", "t"]
     job.reader["page_rows"] = 200
-    job.writer = {"atomic": atomic, "tables": {"t": FEED}}
-    may_be_empty, resumed = atomic and job.target.kind == "mariadb", 0
+    job.writer = {"atomic": bool(atomic), "tables": {"t": FEED}}
+    resumed = 0
     for step in count():
         (process := get_context("fork").Process(target=killed_at, args=(step, job))).start()
         process.join()
         kept = max((rows(job.target, n) for n in job.tables() if "_load_" in n), default=0)
         shown = rows(job.target) if "t" in job.tables() else None
-        assert shown in (None, ROWS) or (may_be_empty and not shown)
+        assert shown in (None, ROWS) or (atomic == "old" and not shown)
+        assert atomic != "new" or ("kinds" in job.tables()) == bool(shown)
         run = job.attempt()
         assert not run.failed
         if kept >= 200 and not shown:
@@ -163,7 +170,8 @@ def test_a_kill_around_any_commit_costs_no_committed_row(from_sqlite, atomic):
         assert job.target.run("SELECT count(*), count(boss_v) FROM t_history") == [(ROWS, ROWS - 1)]
         if process.exitcode != -signal.SIGKILL:
             break
-        job.target.run(*(f"DROP TABLE {name}" for name in job.tables()))
+        job.target.run("DROP TABLE t", "DROP TABLE t_history")
+        job.target.run("SELECT 1" if atomic == "old" else "DROP TABLE kinds")
     assert (process.exitcode, resumed >= 2) == (0, True)
     assert job.verify() == {"unchanged": ROWS + 2}
 

@@ -102,6 +102,13 @@ def drop(session: Session, bookkeeping: "Bookkeeping", name: Name) -> None:
     bookkeeping.disown(name)
 
 
+def publish(session: Session, bookkeeping: "Bookkeeping", hidden: Mapping[Name, Name]) -> None:
+    """Give tables their names, all at once. `hidden` has those that they have had so far."""
+    session.storage.rename({old: new for new, old in hidden.items()})
+    for old in hidden.values():
+        bookkeeping.disown(old)
+
+
 def discard(session: Session, bookkeeping: "Bookkeeping", name: Name) -> None:
     """Drop and commit. An error of its own must not hide an earlier one, and a sweep follows."""
     with suppress(Exception):

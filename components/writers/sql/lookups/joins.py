@@ -30,6 +30,8 @@ class LookupJoin:
     ) -> None:
         self._session, self._plan = session, plan
         self.lookup, self.parent, self.number = lookup, lookup.parent, number
+        if self.parent.name != plan.name and self.parent.name in plan.hidden:
+            self.parent = replace(self.parent, is_there=True)
         self.target = next(m.target for m in plan.mappings if m.source.name == lookup.column)
         given = {mapping.source.name: mapping for mapping in plan.incoming.mappings}
         self._owned = {mapping.source.name: mapping for mapping, _ in plan.owned}
@@ -78,14 +80,13 @@ class LookupJoin:
 
     def is_absent(self, stage: sa.TableClause) -> Expression:
         """True for a row whose parent is not in its table, even outside `where`."""
-        parents = self.parent.name.clause(*{column.name for column in self.parent.on}).alias()
+        parents = self._stored.name.clause(*{column.name for column in self.parent.on}).alias()
         meets = self._meets(stage, [parents.c[column.name] for column in self.parent.on])
         return ~sa.select(_ONE).where(meets).correlate(stage).exists()
 
     @property
     def _stored(self) -> ParentTable:
-        is_own = self.parent.name == self._plan.name
-        return replace(self.parent, name=self._plan.place) if is_own else self.parent
+        return replace(self.parent, name=self._plan.hidden.get(self.parent.name, self.parent.name))
 
     def _is_unique(self) -> bool:
         """Whether an index finds the parent, and lets there be only one."""

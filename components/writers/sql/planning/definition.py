@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from .....framework import HeadraceError
 from ....databases.portable import Name
 from ..bookkeeping import Bookkeeping, SyncState
-from ..loading.unfinished import Progress, discard, drop, hidden_name, is_empty
+from ..loading.unfinished import Progress, discard, drop, hidden_name, is_empty, publish
 from ..options import Mode, SyncContext
 from .plan import TablePlan
 
@@ -42,9 +42,11 @@ class TableDefinition:
     def begin_writing(self) -> None:
         """Start the transaction that writes the rows, into a new table if there is none."""
         plan, session = self._plan, self._session
+        if plan.name in plan.hidden:  # It was made before the transaction that it shares.
+            return self._claim()
         if plan.exists or not self._can_hide():
             return self.create()
-        plan.hidden = draft = hidden_name(self._run.job, plan.name, "draft")
+        plan.hidden[plan.name] = draft = hidden_name(self._run.job, plan.name, "draft")
         drop(session, self._bookkeeping, draft)
         now = self._run.clock.now()
         progress = Progress(hidden=draft, table=plan.name, circumstances="", saved_at=now)
@@ -72,7 +74,7 @@ class TableDefinition:
     def take_over(self, filled: Name) -> None:
         """Make the new table of one that has its columns and rows."""
         self._claim()
-        self._plan.hidden = filled
+        self._plan.hidden[self._plan.name] = filled
         if self._session.storage.transactional_ddl:
             self.publish()
 
@@ -82,10 +84,9 @@ class TableDefinition:
 
     def publish(self) -> None:
         """Give the table its name. If that commits, the bookkeeping is in before it shows."""
-        if hidden := self._plan.hidden:
-            self._session.storage.rename(hidden, self._plan.name)
-            self._bookkeeping.disown(hidden)
-            self._plan.hidden = None
+        plan, storage = self._plan, self._session.storage
+        if plan.name in plan.hidden and (storage.transactional_ddl or not storage.held):
+            publish(self._session, self._bookkeeping, {plan.name: plan.hidden.pop(plan.name)})
 
     def drop_unfilled(self) -> bool:
         """Drop the table if a first load has left it empty in its last step. Return whether."""
@@ -109,11 +110,9 @@ class TableDefinition:
             self._bookkeeping.save(self._plan.name, self._plan.state_before_rows())
 
     def _can_hide(self) -> bool:
-        """A lookup in the table itself may name it in its `where`."""
         name, storage = self._plan.name, self._session.storage
-        wheres = (one.parent.where or "" for one in self._plan.lookups if one.parent.name == name)
-        is_named = any(name.table.casefold() in where.casefold() for where in wheres)
-        return not (storage.transactional_ddl or is_named) and storage.may_rename(name)
+        is_needed = storage.transactional_ddl or name in self._plan.named_parents
+        return not is_needed and storage.may_rename(name)
 
     def preview(self) -> None:
         plan, context = self._plan, self._context

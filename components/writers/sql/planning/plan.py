@@ -58,13 +58,13 @@ class TablePlan:
     """The target's columns that the source does not fill, but for the mark."""
     dropped: list[str] = field(default_factory=list)
     """Those among them that the job has filled before, and now drops on purpose."""
-    hidden: Name | None = None
-    """The name that a new table has until it is whole, where DDL cannot wait for the commit."""
+    hidden: dict[Name, Name] = field(default_factory=dict)
+    """Where DDL commits, the names that this and other new tables have until they are whole."""
 
     @property
     def place(self) -> Name:
         """Where statements find the table's rows."""
-        return self.hidden or self.name
+        return self.hidden.get(self.name, self.name)
 
     @property
     def ours(self) -> bool:
@@ -79,6 +79,12 @@ class TablePlan:
     def looked_up(self) -> set[str]:
         """The names that the settings have for such columns."""
         return {lookup.column for lookup in self.lookups}
+
+    @property
+    def named_parents(self) -> set[Name]:
+        """The tables that a lookup's `where` may call by their names."""
+        parents = (lookup.parent for lookup in self.lookups)
+        return {p.name for p in parents if p.name.table.casefold() in (p.where or "").casefold()}
 
     @property
     def compared(self) -> list[str]:
