@@ -1,10 +1,12 @@
 """How rows leave a database in pages, and how pages enter one."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from itertools import chain, groupby
+from functools import partial
+from itertools import chain, groupby, repeat
 from operator import itemgetter, length_hint
 from typing import Any, ClassVar
 
@@ -66,10 +68,14 @@ class Transfer:
     """Whether reading a page back costs less than staging it."""
     ranges_at_once: ClassVar[int] = 1
     """More than one where the server is busy with a whole range before it sends any of it."""
+    ranges_in_a_trip: ClassVar[int] = 1
+    """How many it pays to ask of `boundaries` or `read_ranges`."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
         self.driver: Any = connection.connection.driver_connection
+        self.only_reads = False
+        """Set it where nothing is written, so that a read need not leave a transaction open."""
         self._batch = 0
 
     def read(
@@ -102,6 +108,25 @@ class Transfer:
     ) -> Iterator[Page]:
         """Like `read_range`. If it can, it has the `digest` of these very rows noted."""
         return self.read_range(rows, columns, encodings)
+
+    def read_ranges(
+        self,
+        ranges: Sequence[sa.Select[Any]],
+        columns: Sequence[Column],
+        encodings: Sequence[str],
+        note: Callable[[int, str], object] | None = None,
+    ) -> Iterator[tuple[int, Page]]:
+        """The pages of several ranges, and any digests, each with the number of its range.
+
+        The server may have to wait within a statement until the earlier pages have been taken.
+        """
+        for number, rows in enumerate(ranges):
+            if note:
+                pages = self.read_digested(rows, columns, encodings, partial(note, number))
+            else:
+                pages = self.read_range(rows, columns, encodings)
+            with closing(pages) if isinstance(pages, Generator) else nullcontext():
+                yield from zip(repeat(number), pages)
 
     def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
         """That of a range, made in the server. It is empty if there is no way to.
@@ -147,6 +172,17 @@ class Transfer:
     def boundary(self, rows: sa.Select[Any], key: Sequence[Column]) -> Row | None:
         """The query's first row, as a key that `between` finds again."""
         return self.first(rows, key)
+
+    def boundaries(
+        self, table: sa.FromClause, key: Sequence[Column], span: Span, step: int, most: int
+    ) -> list[Row | None]:
+        """The last keys of a span's first ranges of `step` rows: one at least, and up to `most`.
+
+        None stands for the end of the span.
+        """
+        own = [table.c[column.name] for column in key]
+        rest = sa.select(*own).where(self.between(table, key, span)).order_by(*own)
+        return [self.boundary(rest.offset(step - 1), key)]
 
     def bind(self, value: Any, type: ColumnType) -> Expression:
         """A plain value, to compare with a column of this type."""
@@ -230,6 +266,9 @@ class Transfer:
             raise values.Unfit("would be changed by the target")
         return len(rows)
 
+    def loading(self) -> "Loading":
+        return Loading(self)
+
     def insert(
         self, name: Name, columns: Sequence[Column], given: Sequence[Sequence[Any]], batch: int
     ) -> None:
@@ -293,6 +332,23 @@ class Transfer:
             if faults:
                 raise values.Unfit(min(faults.values()))
         return column
+
+
+class Loading(ExitStack):
+    """Loads page after page, perhaps without waiting for the server to take each.
+
+    Until it is closed, an error may come late, and nothing else may use the connection. It can
+    be used again afterwards.
+    """
+
+    def __init__(self, transfer: Transfer) -> None:
+        super().__init__()
+        self._transfer = transfer
+
+    def load(
+        self, name: Name, mappings: Sequence[ColumnMapping], prepared: Any, fresh: bool = False
+    ) -> int:
+        return self._transfer.load(name, mappings, prepared, fresh)
 
 
 def _bag(given: Sequence[Sequence[Any]], columns: Sequence[Column]) -> Counter[Row]:

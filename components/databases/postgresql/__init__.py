@@ -32,6 +32,7 @@ _SETTINGS = {
     "tcp_keepalives_interval": "3",
 }
 _UNQUOTED_KEYWORDS = {"collation", "concurrently", "lateral", "system_user", "tablesample"}
+_OWN_SCHEMA = "headrace"
 _SILENCE = logging.NullHandler()
 _LOCK_SPACE = crc32(b"headrace") >> 1
 
@@ -43,6 +44,7 @@ class PostgresSession(Session):
     """
 
     port = 5432
+    transfer: PostgresTransfer
     parts = PostgresCatalog, PostgresStorage, PostgresTransfer
 
     @classmethod
@@ -59,6 +61,7 @@ class PostgresSession(Session):
         engine = super().open(url, connect_args=arguments, use_native_hstore=False, **options)
         preparer = engine.dialect.identifier_preparer
         preparer.reserved_words = preparer.reserved_words | _UNQUOTED_KEYWORDS
+        _spare_questions(engine.dialect)
         event.listen(engine, "begin", _keep_default_schema)
         return engine
 
@@ -84,13 +87,15 @@ class PostgresSession(Session):
         self.driver.prepare_threshold = None
         self.driver.autocommit = True  # So that BEGIN and the settings travel as one message.
         milliseconds = max(1, int(lock_timeout.total_seconds() * 1000))
-        self._settings = _SETTINGS | {"lock_timeout": f"{milliseconds}ms"}
-        self._level = "READ COMMITTED"
+        self._settings, self._level = dict(_SETTINGS), "READ COMMITTED"
+        self.configure(lock_timeout=f"{milliseconds}ms")
         event.listen(self.connection, "begin", self._begin)
 
     def configure(self, **settings: str) -> None:
         """Give the open transaction, and each later one, these server settings."""
         self._settings |= settings
+        if self.driver.info.user != _OWN_SCHEMA:
+            self.transfer.opening = self._opening("READ COMMITTED")
         if self.connection.in_transaction():
             self.connection.exec_driver_sql(_set_local(settings))
 
@@ -115,9 +120,35 @@ class PostgresSession(Session):
     def _begin(self, connection: sa.Connection) -> None:
         level, self._level = self._level, "READ COMMITTED"
         if connection.get_execution_options().get("isolation_level") != "AUTOCOMMIT":
-            connection.exec_driver_sql(
-                f"BEGIN ISOLATION LEVEL {level}; {_set_local(self._settings)}"
-            )
+            connection.exec_driver_sql(self._opening(level))
+
+    def _opening(self, level: str) -> str:
+        return f"BEGIN ISOLATION LEVEL {level}; {_set_local(self._settings)}"
+
+
+def _spare_questions(dialect: Any) -> None:
+    """SQLAlchemy would take six round trips to learn what the login and one query tell."""
+
+    def told(connection: sa.Connection) -> Any:
+        return connection.connection.dbapi_connection
+
+    def version(connection: sa.Connection) -> tuple[int, int]:
+        return divmod(told(connection).info.server_version, 10_000)
+
+    def escapes(connection: sa.Connection) -> None:
+        conforms = told(connection).info.parameter_status("standard_conforming_strings")
+        dialect._backslash_escapes = conforms == "off"
+
+    def schema(connection: sa.Connection) -> str | None:
+        driver = told(connection)
+        before, driver.autocommit = driver.autocommit, True
+        sql = "SELECT current_schema(), upper(current_setting('default_transaction_isolation'))"
+        name, level = connection.exec_driver_sql(sql).one()
+        driver.autocommit, dialect.get_default_isolation_level = before, lambda _: level
+        return name
+
+    dialect._get_server_version_info, dialect._set_backslash_escapes = version, escapes
+    dialect._get_default_schema_name = schema
 
 
 def _set_local(settings: Mapping[str, str]) -> str:
@@ -127,7 +158,7 @@ def _set_local(settings: Mapping[str, str]) -> str:
 def _keep_default_schema(connection: sa.Connection) -> None:
     """For a user called headrace, "$user" would make the bookkeeping's schema the default one."""
     driver: Any = connection.connection.driver_connection
-    if driver.info.user == "headrace":
+    if driver.info.user == _OWN_SCHEMA:
         path = """replace(current_setting('search_path'), '"$user"', '"$nobody"')"""
         connection.exec_driver_sql(f"SELECT set_config('search_path', {path}, true)")
         default = connection.exec_driver_sql("SELECT current_schema()").scalar()

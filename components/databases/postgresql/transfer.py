@@ -1,23 +1,23 @@
 """COPY out of PostgreSQL and into it: binary between two such servers, else mostly as lines."""
 
 import re
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
-from itertools import chain, islice
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ....framework import Column, ColumnType, Kind, Page
+from ....framework import Column, ColumnType, Kind, Page, Row
 from ....framework.tables import ROWS
 from ...encodings import ARROW_TEXT, copy_text
 from ...encodings.copy_text import COPY_TEXT
 from ...values import parsing_loss
 from ..portable import ColumnMapping, Expression, Name, Transfer
 from ..portable.storage import Declared
-from ..portable.transfer import PAGE_BYTES, page_rows
-from . import digests
+from ..portable.transfer import PAGE_BYTES, Loading, Span, page_rows
+from . import digests, wire
 from .catalog import LOCAL
 
 BINARY = "postgresql-binary"
@@ -37,42 +37,64 @@ class _Block(NamedTuple):
 class PostgresTransfer(Transfer):
     row_values = True
     reads_cheaply = True
+    ranges_in_a_trip = 8
+    opening = ""
+    """The statements that begin one of the session's transactions, if they are all it takes."""
 
     def read(
         self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
     ) -> Iterator[Page]:
-        return self.read_digested(rows, columns, encodings, None)
+        with closing(self.read_ranges([rows], columns, encodings)) as pages:
+            yield from (page for _, page in pages)
 
-    def read_digested(
+    def read_ranges(
         self,
-        rows: sa.Select[Any],
+        ranges: Sequence[sa.Select[Any]],
         columns: Sequence[Column],
         encodings: Sequence[str],
-        note: Callable[[str], object] | None,
-    ) -> Iterator[Page]:
+        note: Callable[[int, str], object] | None = None,
+    ) -> Generator[tuple[int, Page]]:
         offered = [BINARY, ARROW_TEXT, COPY_TEXT]
         if self._is_before_17 or not any(c.type.native.startswith("interval") for c in columns):
             offered.append(FINITE_BINARY)
         encoding = next((name for name in encodings if name in offered), ROWS)
         format = "binary" if encoding in (BINARY, FINITE_BINARY) else "text"
-        select = _as_copied(rows, columns, format).compile(self.connection)
-        statement = f"COPY ({select}) TO STDOUT (FORMAT {format})"
-        with closing(self._copy_out(statement, select.params)) as copied:
-            limit, types = page_rows(len(columns)), [column.type for column in columns]
-            lines = _bare(copied) if format == "binary" else copied
-            lines = digests.noting(lines, format, note) if note else lines
-            if format == "binary":
-                yield from _binary_pages(lines, limit, encoding)
-            else:
-                yield from _text_pages(lines, limit, types, encoding)
+        limit, types = page_rows(len(columns)), [column.type for column in columns]
+        selects = [_as_copied(rows, columns, format) for rows in ranges]
+        with closing(self._copy_out(selects, format)) as copies:
+            for number, copied in enumerate(copies):
+                rows = _bare(copied) if format == "binary" else copied
+                rows = digests.noting(rows, format, partial(note, number)) if note else rows
+                if format == "binary":
+                    pages = _binary_pages(rows, limit, encoding)
+                else:
+                    pages = _text_pages(rows, limit, types, encoding)
+                yield from zip(repeat(number), pages)
+
+    def boundaries(
+        self, table: sa.FromClause, key: Sequence[Column], span: Span, step: int, most: int
+    ) -> list[Row | None]:
+        if most == 1:
+            return super().boundaries(table, key, span, step, most)
+        own, one = [table.c[column.name] for column in key], sa.literal_column("1")
+        keys = (column.label(f"c{n}") for n, column in enumerate(own))
+        last = sa.select(*keys).order_by(*own).offset(step - 1).limit(1)
+        first = last.where(self.between(table, key, span)).subquery()
+        ends = sa.select(one.label("number"), first).cte("_headrace_ends", recursive=True)
+        number, *reached = ends.c
+        rest = sa.tuple_(*own) > sa.tuple_(*reached), self.between(table, key, (None, span[1]))
+        following = last.where(*rest).correlate(ends).lateral()
+        more = sa.select(number + one, following).select_from(ends.join(following, sa.true()))
+        ends = ends.union_all(more.where(number < most))
+        found: Any = sa.select(*ends.c[1:]).order_by(ends.c[0])
+        pages = self.read(found, key)
+        return [*(row for page in pages for row in page.data), None][:most]
 
     def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
         return digests.in_server(self.connection, _as_copied(rows, columns, way), columns, way)
 
     def reads_at_once(self) -> bool:
-        # A standby cancels a statement that holds its replay up.
-        sql = "SELECT NOT pg_is_in_recovery() AND current_setting('statement_timeout') = '0'"
-        return self.connection.exec_driver_sql(sql).scalar_one()
+        return self._is_patient
 
     def accepts(self, mappings: Sequence[ColumnMapping]) -> tuple[str, ...]:
         if not (text := super().accepts(mappings)) or any(
@@ -114,49 +136,83 @@ class PostgresTransfer(Transfer):
     def load(
         self, name: Name, mappings: Sequence[ColumnMapping], prepared: Any, fresh: bool = False
     ) -> int:
-        # FREEZE spares the first reader of a new table from rewriting every one of its blocks.
-        options = f"FORMAT {prepared.format}, FREEZE {fresh}"
-        statement = f"COPY {self.destination(name, mappings)} FROM STDIN ({options})"
-        header, trailer = (_HEADER, _TRAILER) if prepared.format == "binary" else (b"", b"")
-        with self.cursor() as cursor, cursor.copy(statement) as copy:
-            for data in header, prepared.data, trailer:
-                copy.write(data)
+        with self.copy_in(name, mappings, prepared.format, fresh) as write:
+            write(prepared.data)
         return prepared.rows
+
+    def loading(self) -> Loading:
+        return _OneCopy(self)
 
     @property
     def _is_before_17(self) -> bool:
         return self.driver.info.server_version < 170000
 
-    def _copy_out(self, statement: str, parameters: Any) -> Generator[bytes]:
-        """Each row, drained through libpq itself: psycopg's own iterator takes twice as long."""
-        from psycopg import ClientCursor, errors, pq
+    @cached_property
+    def _is_patient(self) -> bool:
+        # A standby cancels a statement that holds its replay up.
+        sql = "(NOT pg_is_in_recovery() AND current_setting('statement_timeout') = '0')"
+        answer = Column("answer", ColumnType(Kind.BOOLEAN))
+        return self.first(sa.select(sa.literal_column(sql)), [answer]) == (True,)
 
-        statement = ClientCursor(self.driver).mogrify(statement.encode(), parameters)
-        libpq = self.driver.pgconn
-        take = libpq.get_copy_data
+    @contextmanager
+    def copy_in(
+        self, name: Name, mappings: Sequence[ColumnMapping], format: str, fresh: bool
+    ) -> Iterator[Callable[[Any], None]]:
+        """A COPY that lasts for the block, and the function that sends it rows."""
+        # FREEZE spares the first reader of a new table from rewriting every one of its blocks.
+        options = f"FORMAT {format}, FREEZE {fresh}"
+        statement = f"COPY {self.destination(name, mappings)} FROM STDIN ({options})"
+        header, trailer = (_HEADER, _TRAILER) if format == "binary" else (b"", b"")
 
-        def arrived() -> tuple[int, memoryview]:
-            libpq.consume_input()
-            return take(1)
+        def write(data: Any) -> None:
+            copy.write(data)
+            wire.flush(self.driver.pgconn)
 
         with self.cursor() as cursor, cursor.copy(statement) as copy:
-            waits = 0
-            while row := copy.read():
-                length = len(row)
-                while length > 0:
-                    yield row.tobytes()
-                    length, row = take(1)
-                    if not length:
-                        length, row = arrived()
-                    # In a long stream, waking for each of the server's packets slows both sides.
-                    if not length and (waits := waits + 1) > 3:
-                        time.sleep(0.0005)
-                        length, row = arrived()
-                if length < 0:
-                    break
-            for result in list(iter(libpq.get_result, None)):
-                if result.status == pq.ExecStatus.FATAL_ERROR:
-                    raise errors.error_from_result(result)
+            copy.write(header)
+            yield write
+            copy.write(trailer)
+
+    def _copy_out(
+        self, selects: Sequence[sa.Select[Any]], format: str
+    ) -> Generator[Iterator[bytes]]:
+        from psycopg import ClientCursor
+
+        bound, compiled = ClientCursor(self.driver).mogrify, []
+        for select in (one.compile(self.connection) for one in selects):
+            statement = f"COPY ({select}) TO STDOUT (FORMAT {format})"
+            compiled.append(bound(statement.encode(), select.params))
+        if not self.connection.in_transaction():
+            if self.only_reads and self.opening:
+                compiled = [self.opening, *compiled, "ROLLBACK"]
+            else:
+                self.connection.begin()
+        return wire.copies(self.driver, ";\n".join(compiled).encode())
+
+
+class _OneCopy(Loading):
+    """Keeps a COPY open from page to page, unless a pause of the source could time it out."""
+
+    _transfer: PostgresTransfer
+    _open: tuple[Any, ...] = ()
+
+    def load(
+        self, name: Name, mappings: Sequence[ColumnMapping], prepared: Any, fresh: bool = False
+    ) -> int:
+        if self._open != (wanted := (name, mappings, prepared.format, fresh)):
+            self.close()
+            # A short page may well be the only one, and is not worth the question.
+            if len(prepared.data) < PAGE_BYTES // 16 or not self._transfer.reads_at_once():
+                return super().load(name, mappings, prepared, fresh)
+            self._write, self._open = self.enter_context(self._transfer.copy_in(*wanted)), wanted
+        self._write(prepared.data)
+        return prepared.rows
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
+        self._open = ()
+        # An error of the source's is to leave the transaction in order, with the pages so far.
+        passed = (None, None, None) if isinstance(error, Exception) else (kind, error, traceback)
+        return bool(super().__exit__(*passed))
 
 
 def _bare(copied: Iterator[bytes]) -> Iterator[bytes]:
@@ -183,21 +239,21 @@ def _text_pages(
     # Arrow makes several copies of a page, which is quicker while they stay in the cache.
     size = PAGE_BYTES // 3 if encoding == ARROW_TEXT else PAGE_BYTES
     while True:
-        block, count = bytearray(), 0
-        for count, row in enumerate(islice(copied, limit), 1):  # noqa: B007
+        block, rows = bytearray(), 0
+        for rows, row in enumerate(islice(copied, limit), 1):  # noqa: B007
             block += row
             if len(block) > size:
                 break
-        if not count:
+        if not rows:
             return
         if encoding == ARROW_TEXT:
             from ...encodings.arrow_text import Unparsed
 
-            yield Page(Unparsed(block, count, len(types)), ARROW_TEXT)
+            yield Page(Unparsed(block, rows, len(types)), ARROW_TEXT)
         else:
-            rows = bytes(block).split(b"\n")[:-1]
+            lines = bytes(block).split(b"\n")[:-1]
             yield from (
-                [Page(rows, COPY_TEXT)] if encoding == COPY_TEXT else copy_text.pages(rows, types)
+                [Page(lines, COPY_TEXT)] if encoding == COPY_TEXT else copy_text.pages(lines, types)
             )
 
 

@@ -79,7 +79,9 @@ class SourceSessions(ExitStack):
         with suppress(IndexError):
             return idle.pop(0)
         closer = self.enter_context(ExitStack())
-        return closer.enter_context(self._database.session(self.run)), closer
+        session = closer.enter_context(self._database.session(self.run))
+        session.transfer.only_reads = True
+        return session, closer
 
 
 class _Snapshot:

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -18,6 +18,7 @@ from ...encodings import measures
 from ...prefetch import in_turn
 from .sessions import SourceSessions
 
+T = TypeVar("T")
 Borrow = Callable[[], AbstractContextManager[Session]]
 
 
@@ -84,9 +85,9 @@ class TableSource:
         # Whoever asks for a span may go on from the end of any, so none must be too long.
         stride = _Stride(min(size, 250) if pull.span else size, size)
 
-        def ranges(borrow: Borrow) -> Iterator[Generator[Page]]:
-            spans = self._spans(borrow, stride, pull.span or (None, None))
-            return (self._range(borrow, select, columns, pull, span, stride) for span in spans)
+        def ranges(borrow: Borrow, together: bool) -> Iterator[Generator[Page]]:
+            groups = self._spans(borrow, stride, pull.span or (None, None), together)
+            return (self._ranges(borrow, select, columns, pull, spans, stride) for spans in groups)
 
         with sessions.borrow() as session:
             transfer = session.transfer
@@ -94,13 +95,13 @@ class TableSource:
             by_ranges = bool(pull.span or not at_once) and self._can_read_ranges(session, pull)
             if pull.snapshot or at_once or not by_ranges or sessions.pinned:
                 if self._begin_snapshot(session, pull) and by_ranges:
-                    yield from in_turn(ranges(lambda: nullcontext(session)), 1, sessions.run)
+                    yield from in_turn(ranges(lambda: nullcontext(session), True), 1, sessions.run)
                     return
                 for some in self._wanted(session, pull):
                     pages = transfer.read(select.where(some), columns, pull.encodings)
                     yield from self._drained(pages)
                 return
-        each = ranges(sessions.borrow)
+        each = ranges(sessions.borrow, False)
         yield from next(each)  # Alone, since only it shows how wide the rows are.
         is_wide = stride.rows < min(size, 50)  # Each thread would keep the memory of its pages.
         yield from in_turn(each, 1 if is_wide else transfer.ranges_at_once, sessions.run)
@@ -121,7 +122,7 @@ class TableSource:
         key = list(map(self.schema.column, self.schema.key))
         yield from (within & some for some in self.finder.among(session, self.rows, key, pull.keys))
 
-    def _drained(self, pages: Iterator[Page]) -> Iterator[Page]:
+    def _drained(self, pages: Iterator[T]) -> Iterator[T]:
         """A pinned session cannot be replaced, so a statement that is given up runs to its end."""
         try:
             for page in pages:  # noqa: UP028 (yield from would close them)
@@ -165,43 +166,56 @@ class TableSource:
         changed = session.transfer.since(own, column.type, value)
         return changed | own.is_(None) if column.nullable else changed
 
-    def _spans(self, borrow: Borrow, stride: _Stride, within: Span) -> Iterator[Span]:
-        key = [self.rows.c[column.name] for column in self.primary]
-        ends, (start, stop) = sa.select(*key).order_by(*key), within
+    def _spans(
+        self, borrow: Borrow, stride: _Stride, within: Span, together: bool
+    ) -> Iterator[list[Span]]:
+        """Each by itself, or `together` with as many as are best read in one round trip.
+
+        The first is found alone, and more at once for as long as the rows get no wider.
+        """
+        (start, stop), most = within, 1
         while True:
             with borrow() as session:
-                rest = session.transfer.between(self.rows, self.primary, (start, stop))
-                end = session.transfer.boundary(
-                    ends.where(rest).offset(stride.rows - 1), self.primary
-                )
-            yield start, end or stop
-            if (start := end) in (None, stop):
-                return
+                transfer, step = session.transfer, stride.rows
+                most = min(most, transfer.ranges_in_a_trip)
+                ends = transfer.boundaries(self.rows, self.primary, (start, stop), step, most)
+                is_one_read = together and len(ends) > 1 and transfer.reads_at_once()
+            ends = ends[: ends.index(stop) + 1] if stop in ends else ends
+            spans = list(pairwise([start, *(end or stop for end in ends)]))
+            for some in [spans] if is_one_read else ([span] for span in spans):
+                yield some
+                if (start := some[-1][1]) == stop:
+                    return
+                if stride.rows < step // 2:
+                    most = 1
+                    break
+            else:
+                most *= 4
 
-    def _range(
+    def _ranges(
         self,
         borrow: Borrow,
         select: sa.Select,
         columns: Sequence[Column],
         pull: Pull,
-        span: Span,
+        spans: Sequence[Span],
         stride: _Stride,
     ) -> Generator[Page]:
+        def note(number: int, digest: str) -> None:
+            if pull.digests is not None:
+                pull.digests[spans[number]] = digest
+
         with borrow() as session:
-            transfer = session.transfer
-            within = select.where(transfer.between(self.rows, self.primary, span))
+            transfer, noting = session.transfer, None if pull.digests is None else note
+            ranges = [select.where(transfer.between(self.rows, self.primary, s)) for s in spans]
             # A key that is read with fewer digits than it has may come twice.
             as_stored = (c.type == self.schema.column(c.name).type for c in self.primary)
             unique = all(as_stored) and all(transfer.keeps_apart(c.type) for c in self.primary)
-            if pull.digests is None:
-                pages = transfer.read_range(within, columns, pull.encodings)
-            else:
-                note = partial(pull.digests.__setitem__, span)
-                pages = transfer.read_digested(within, columns, pull.encodings, note)
-            for page in self._drained(pages):
+            pages = transfer.read_ranges(ranges, columns, pull.encodings, noting)
+            for number, page in self._drained(pages):
                 if len(page):
                     stride.follow(page)
-                yield replace(page, span=span if unique else None)
+                yield replace(page, span=spans[number] if unique else None)
 
 
 def warn(run: RunContext, table: str, text: str) -> None:
