@@ -13,6 +13,7 @@ _WRAP = 2**32
 
 # Each digest covers ways for values to change without a new row version. A crash can lose commits
 # that were already seen and leaves the start time as it is, but it resets the statistics.
+# A name may be changed in mid-run and changed back, which only the catalog's own versions show.
 _MOMENT = """
     WITH RECURSIVE tree(oid) AS (
         SELECT to_regclass(:table)::oid
@@ -32,13 +33,16 @@ _MOMENT = """
            pg_snapshot_xmax(pg_current_snapshot())::text::bigint AS next,
            md5(concat(extract(epoch FROM pg_postmaster_start_time()), current_database(),
                       extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))) AS server,
-           md5(string_agg(concat(c.oid, ':', relfilenode), ',' ORDER BY c.oid)) AS storage,
+           md5(string_agg(concat_ws(':', c.oid, relfilenode,
+               (SELECT xmin FROM pg_type WHERE oid = reltype),
+               (SELECT xmin FROM pg_namespace WHERE oid = relnamespace)
+           ), ',' ORDER BY c.oid)) AS storage,
            md5(concat(
                ARRAY(SELECT (attrelid, attnum, xmin) FROM pg_attribute
                      WHERE attrelid = ANY(ARRAY(TABLE shapes)) AND attnum > 0
                      ORDER BY attrelid, attnum),
                ARRAY(SELECT oid FROM pg_attrdef WHERE adrelid = to_regclass(:table) ORDER BY 1),
-               ARRAY(SELECT (oid, enumlabel) FROM pg_enum
+               ARRAY(SELECT (oid, xmin) FROM pg_enum
                      WHERE enumtypid = ANY(ARRAY(TABLE types)) ORDER BY oid),
                current_setting('TimeZone'), current_setting('lc_monetary')
            )) AS definition,
