@@ -26,6 +26,8 @@ FINITE_BINARY = "postgresql-binary-finite"
 """The same for a server before 17, which would take an infinite interval for a finite one."""
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+_SHORT_BYTES = PAGE_BYTES // 16
+"""Such a page may well be the only one, and is not worth asking about timeouts."""
 
 
 class _Block(NamedTuple):
@@ -201,8 +203,7 @@ class _OneCopy(Loading):
     ) -> int:
         if self._open != (wanted := (name, mappings, prepared.format, fresh)):
             self.close()
-            # A short page may well be the only one, and is not worth the question.
-            if len(prepared.data) < PAGE_BYTES // 16 or not self._transfer.reads_at_once():
+            if len(prepared.data) < _SHORT_BYTES or not self._transfer.reads_at_once():
                 return super().load(name, mappings, prepared, fresh)
             self._write, self._open = self.enter_context(self._transfer.copy_in(*wanted)), wanted
         self._write(prepared.data)

@@ -131,20 +131,25 @@ class Loader:
         plan, transfer, counts, into = self._plan, self._transfer, self._counts, NOWHERE
         # Two keys of one kind may be one key of another, as "1" and "1.0" are.
         unique = all(one.source.type.kind is one.read_back.type.kind for one in plan.key)
-        loaded = 0
-        # The table itself refuses a key that comes twice, so there the source need not vouch.
-        with self.prepared(compared=bool(unchanged), at_once=not staging) as pages:
+        loaded, is_fresh = 0, not plan.exists and not staging
+
+        def counted(pages: Iterator[tuple[Page, Any]]) -> Iterator[tuple[Page, Any]]:
+            nonlocal unique
             for page, ready in pages:
                 unique &= page.span is not None
                 counts.read += len(page)
-                if unchanged and ready is None:
-                    page = unchanged.without(page)
-                    ready = transfer.prepare(page, plan.mappings) if page.data else None
-                if ready is not None:
-                    into = table()
-                    loaded += transfer.load(
-                        into, plan.mappings, ready, not plan.exists and not staging
-                    )
+                yield page, ready
+
+        # The table itself refuses a key that comes twice, so there the source need not vouch.
+        prepared = self.prepared(compared=bool(unchanged), at_once=not staging)
+        with prepared as pages, transfer.loading() as loading:
+            if unchanged:  # It needs the connection between two pages.
+                load, wanted = transfer.load, unchanged.changed(counted(pages))
+            else:
+                load, wanted = loading.load, (ready for _, ready in counted(pages))
+            for ready in wanted:
+                into = table()
+                loaded += load(into, plan.mappings, ready, is_fresh)
         if not unchanged or loaded == counts.read:
             return self.loaded(into, loaded, unique=unique)
         if not unique:

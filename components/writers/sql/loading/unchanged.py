@@ -1,22 +1,47 @@
 """Spares the staging of rows that the target has already."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import filterfalse
+from itertools import filterfalse, islice
+from typing import Any
 
 import sqlalchemy as sa
 
 from .....framework import Column, Kind, Page
 from ....databases.portable import Expression, Name, RowFilter
-from ....databases.portable.transfer import Span
+from ....databases.portable.transfer import PAGE_BYTES, Span, page_rows
+from ....encodings import measures
 from ..options import SyncContext
 from ..planning.plan import TablePlan
 
-_MOST_ROWS, _MOST_PAGES = 50_000, 8
+_MOST_ROWS, _MOST_BYTES = 50_000, 8 * PAGE_BYTES
+_AT_ONCE = 4
+"""So many pages are held while the target is asked for their ranges."""
 
 
 class Disordered(Exception):
     """The target orders keys otherwise than the source, so that the ranges overlap there."""
+
+
+class _Pile:
+    """Gathers the few rows that each range leaves, since a load takes round trips."""
+
+    def __init__(self, width: int) -> None:
+        self._most, self._page, self._bytes = page_rows(width), Page([]), 0
+
+    def add(self, page: Page) -> Iterator[Page]:
+        """Give what is to be loaded now."""
+        if page.encoding != self._page.encoding:
+            yield from self.rest()
+        self._page = Page([*self._page.data, *page.data], page.encoding)
+        self._bytes += measures.size(page)
+        if 2 * len(self._page) >= self._most or 2 * self._bytes >= PAGE_BYTES:
+            yield from self.rest()
+
+    def rest(self) -> Iterator[Page]:
+        page, self._page, self._bytes = self._page, Page([]), 0
+        return filter(len, [page])
 
 
 class UnchangedFilter:
@@ -35,6 +60,9 @@ class UnchangedFilter:
         self._table = plan.name.clause(*(column.name for column in plan.columns_and_mark))
         self._span: Span | None = None
         self._stored, self._encoding = set[bytes](), ""
+        self._ahead: dict[tuple[Span, str], set[bytes]] = {}
+        self._left = _Pile(len(plan.mappings))
+        """The target's rows that met no equal, and have yet to be staged."""
         self._unfiltered: list[Span] = []
         self._in_vain = 0
         """For how many ranges in a row nothing was dropped."""
@@ -51,14 +79,23 @@ class UnchangedFilter:
         kinds = ((one.source.type.kind, one.read_back.type.kind) for one in plan.key)
         return all(source is target is not Kind.BOOLEAN for source, target in kinds)
 
-    def without(self, page: Page) -> Page:
-        if page.span and page.span != self._span:
-            return self._begin(page, page.span)
-        return self._rest(page)
+    def changed(self, pages: Iterator[tuple[Page, Any]]) -> Iterator[Any]:
+        """What to load of the pages, prepared. One that is prepared already is not compared."""
+        prepare, mappings = self._transfer.prepare, self._plan.mappings
+        pile, at_once = _Pile(len(mappings)), min(self._transfer.ranges_in_a_trip, _AT_ONCE)
+        while some := list(islice(pages, 1 if self._in_vain else at_once)):
+            self._read_ahead([page for page, ready in some if ready is None])
+            for page, ready in some:
+                due = pile.add(self._without(page)) if ready is None else pile.rest()
+                yield from (prepare(rows, mappings) for rows in due)
+                yield from () if ready is None else [ready]
+            some.clear()
+        yield from (prepare(rows, mappings) for rows in pile.rest())
 
     def missing_among(self) -> RowFilter | None:
         """After the last page, return which of the target's rows can be missing, if any."""
         self._end_span()
+        self._stage_unmet(self._left.rest())
         if self._span and self._span[1] is not None:
             self._leave_unfiltered((self._span[1], None))
         names = self._plan.key_names
@@ -93,14 +130,27 @@ class UnchangedFilter:
         names = self._plan.key_names
         self._session.connection.execute(into.clause(*names).insert().from_select(names, keys))
 
+    def _read_ahead(self, pages: Sequence[Page]) -> None:
+        spans = list(dict.fromkeys(p.span for p in pages if p.span and p.span != self._span))
+        if len(spans) > 1:
+            encoding = pages[0].encoding
+            found = zip(spans, self._read(spans, encoding), strict=True)
+            self._ahead = {(span, encoding): rows for span, rows in found}
+
+    def _without(self, page: Page) -> Page:
+        if page.span and page.span != self._span:
+            return self._begin(page, page.span)
+        return self._rest(page)
+
     def _begin(self, page: Page, span: Span) -> Page:
         self._end_span()
         reached, self._span, self._encoding = self._span and self._span[1], span, page.encoding
         if reached != span[0]:  # The source has no rows in between.
             self._leave_unfiltered((reached, span[0]))
+        ahead = self._ahead.pop((span, page.encoding), None)
         # Where most rows differ, ever fewer ranges are tried.
-        if self._in_vain.bit_count() <= 1:
-            self._stored = self._read(span)
+        if ahead is not None or self._in_vain.bit_count() <= 1:
+            self._stored = self._read([span], page.encoding)[0] if ahead is None else ahead
             if 2 * len(rest := self._rest(page)) <= len(page):
                 self._in_vain = 0
                 return rest
@@ -116,9 +166,13 @@ class UnchangedFilter:
 
     def _end_span(self) -> None:
         if self._finds_missing and self._stored:
-            mappings, page = self._plan.mappings, Page(list(self._stored), self._encoding)
-            self._transfer.load(self._unmet, mappings, self._transfer.prepare(page, mappings))
+            self._stage_unmet(self._left.add(Page(list(self._stored), self._encoding)))
         self._stored = set()
+
+    def _stage_unmet(self, pages: Iterator[Page]) -> None:
+        mappings = self._plan.mappings
+        for page in pages:
+            self._transfer.load(self._unmet, mappings, self._transfer.prepare(page, mappings))
 
     def _leave_unfiltered(self, span: Span) -> None:
         """Every row of the source in this range is staged, and each of the target's is unmet."""
@@ -134,16 +188,21 @@ class UnchangedFilter:
             if self._session.connection.scalar(any_row):
                 raise Disordered
 
-    def _read(self, span: Span) -> set[bytes]:
+    def _read(self, spans: Sequence[Span], encoding: str) -> list[set[bytes]]:
         # The target may order text otherwise, and have far more rows between the same two keys.
-        rows, stored, whole = self._rows(span).limit(_MOST_ROWS), set[bytes](), True
+        ranges = [self._rows(span).limit(_MOST_ROWS) for span in spans]
         columns = [mapping.read_back for mapping in self._plan.mappings]
-        for number, found in enumerate(self._transfer.read_range(rows, columns, [self._encoding])):
-            if number < _MOST_PAGES and found.encoding == self._encoding:
-                stored.update(found.data)
+        stored, cut, room = [set[bytes]() for _ in spans], set[int](), _MOST_BYTES
+        for number, found in self._transfer.read_ranges(ranges, columns, [encoding]):
+            if room > 0 and found.encoding == encoding:
+                stored[number].update(found.data)
+                room -= measures.size(found)
             else:
-                whole = False
-        return stored if (whole and len(stored) < _MOST_ROWS) or not self._finds_missing else set()
+                cut.add(number)
+        for number, rows in enumerate(stored):
+            if self._finds_missing and (number in cut or len(rows) >= _MOST_ROWS):
+                rows.clear()
+        return stored
 
     def _rows(self, span: Span) -> sa.Select:
         plan, table = self._plan, self._table
