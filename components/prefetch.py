@@ -72,7 +72,7 @@ def overlapped(work: Callable[[T], R], items: Iterable[T], threads: int = 2) -> 
             yield waiting.popleft().result()
 
 
-def in_turn(sources: Iterable[Generator[T]], at_once: int, run: RunContext) -> Iterator[T]:
+def in_turn(sources: Iterable[Generator[T]], at_once: int, run: RunContext) -> Generator[T]:
     """The items of each source in turn, with up to `at_once` of them at work."""
     if at_once == 1:
         for source in sources:

@@ -159,6 +159,10 @@ class Transfer:
         """Whether one statement may take as long as a table needs, keeping no change waiting."""
         return False
 
+    def reads_ahead(self, encodings: Sequence[str]) -> bool:
+        """Whether reading ranges is enough work outside Python's lock for a thread of its own."""
+        return False
+
     def orders(self, type: ColumnType) -> bool:
         """Whether a key of this type can be read in ranges."""
         # Floats and money do not survive the trip as a bound, and a MySQL enum sorts otherwise

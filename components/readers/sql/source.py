@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from ...databases.portable import Expression
 from ...databases.portable.changes import Finder
 from ...databases.portable.transfer import PAGE_BYTES, Span, page_rows
 from ...encodings import measures
-from ...prefetch import in_turn
+from ...prefetch import in_turn, prefetch
 from .sessions import SourceSessions
 
 T = TypeVar("T")
@@ -104,7 +104,10 @@ class TableSource:
         each = ranges(sessions.borrow, False)
         yield from next(each)  # Alone, since only it shows how wide the rows are.
         is_wide = stride.rows < min(size, 50)  # Each thread would keep the memory of its pages.
-        yield from in_turn(each, 1 if is_wide else transfer.ranges_at_once, sessions.run)
+        pages = in_turn(each, 1 if is_wide else transfer.ranges_at_once, sessions.run)
+        is_ahead = not is_wide and transfer.reads_ahead(pull.encodings)
+        with prefetch(pages, sessions.run) if is_ahead else closing(pages) as ready:
+            yield from ready
 
     def _renew(self, digests: dict[Span, str], select: sa.Select, columns: list[Column]) -> None:
         for span, way in digests.items():

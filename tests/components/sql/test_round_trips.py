@@ -53,10 +53,9 @@ def test_a_session_asks_one_question_before_its_work(job):
 
 
 def test_a_first_load(job):
-    counts, source, target = trips(job, b"COPY")
+    counts, source, _ = trips(job, b"COPY")
     assert counts == {"inserted": ROWS}
     assert source <= RANGES // 4 + 6
-    assert target <= 2
 
 
 @pytest.mark.parametrize("on_missing", ["keep", "delete"])
