@@ -55,8 +55,7 @@ class SqliteSession(Session):
 
     def prepare(self, lock_timeout: timedelta) -> None:
         self.driver.execute(f"PRAGMA busy_timeout = {int(lock_timeout.total_seconds() * 1000)}")
-        # Changed pages that spill from the cache would lock readers out before the commit.
-        self.driver.execute("PRAGMA cache_size = -65536")
+        self.driver.execute("PRAGMA cache_size = -8192")
 
     def interrupt(self) -> None:
         self.driver.interrupt()
@@ -66,6 +65,8 @@ class SqliteSession(Session):
         return True
 
     def _begin_writing(self) -> None:
+        # Changed pages that spill from the cache would lock readers out before the commit.
+        self.driver.execute("PRAGMA cache_size = -65536")
         # A transaction that reads first could not wait for the write lock; it would fail at once.
         self.connection.info["begin"] = "BEGIN IMMEDIATE"
         self.connection.begin()
