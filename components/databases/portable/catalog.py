@@ -138,6 +138,13 @@ class Catalog:
     def has_transactions(self, name: Name) -> bool:
         return True
 
+    def is_bare(self, name: Name) -> bool:
+        """Whether it is known to have no trigger, policy, foreign key or second unique index.
+
+        Its rows can then be written in any order, and a statement's own count of them is true.
+        """
+        return False
+
     def computed(self, name: Name) -> set[str]:
         """The columns whose values the database works out itself, and that cannot be written."""
         found = sa.inspect(self.connection).get_columns(name.table, name.schema)

@@ -130,6 +130,19 @@ class PostgresCatalog(Catalog):
     def enforces_key(self, name: Name) -> bool:
         return name not in self._heirs
 
+    def is_bare(self, name: Name) -> bool:
+        # A foreign key gives triggers to the tables at both its ends.
+        sql = f"""
+            SELECT relkind = 'r'
+                   AND NOT (relhastriggers OR relhasrules OR relrowsecurity OR relhassubclass)
+                   AND 2 > (
+                       SELECT count(*) FROM pg_index
+                       WHERE indrelid = c.oid AND (indisunique OR indisexclusion)
+                   )
+            FROM pg_class c WHERE oid = {_RELATION}
+        """
+        return bool(self.connection.scalar(sa.text(sql), name._asdict()))
+
     def computed(self, name: Name) -> set[str]:
         return self._columns_where(name, "attgenerated <> ''")
 

@@ -1,4 +1,4 @@
-"""What a run asks for each table. With hundreds of small ones, that is all that it costs."""
+"""The statements that a run spares: for each of many small tables, and over many rows."""
 
 import re
 
@@ -53,6 +53,39 @@ def test_an_unchanged_table_takes_few_statements_and_no_write(
     assert len(for_three) - len(for_one) <= 2 * most
     (write,) = filter(re.compile("CREATE|DROP|INSERT|UPDATE|DELETE").match, for_three)
     assert "rejected_at" in write  # Rejected rows expire, once in a run.
+
+
+@pytest.fixture
+def many(between):
+    """A job whose table has 12,000 rows, of which all but each tenth are about to differ."""
+    job = between("postgresql", "postgresql")
+    job.writer["on_missing"] = "delete"
+    job.source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, v int)",
+        "INSERT INTO t SELECT n, n FROM generate_series(1, 12000) n",
+    )
+    job.run()
+    job.source.run("UPDATE t SET v = v + 1 WHERE mod(id, 10) <> 0")
+    return job
+
+
+def test_many_updates_are_counted_as_they_are_made(many, sent):
+    many.source.run("DELETE FROM t WHERE id = 7", "INSERT INTO t VALUES (0, 0), (12001, 0)")
+    versions = "SELECT id, xmin::text FROM t WHERE mod(id, 10) = 0 AND id > 0 ORDER BY id"
+    before = many.target.run(versions)
+
+    assert many.run() == {"inserted": 2, "updated": 10_799, "deleted": 1, "unchanged": 1200}
+    comparing = [one.split()[0] for one in sent if "record_image_ne" in one and "LIMIT" not in one]
+    assert comparing == ["UPDATE"]
+    assert many.target.run(versions) == before
+    assert many.verify() == {"unchanged": 12_001}
+
+
+def test_many_updates_still_hand_unique_values_over(many):
+    many.source.run("UPDATE t SET v = 12001 - id")
+    many.target.run("CREATE UNIQUE INDEX ON t (v)")
+    assert many.run() == {"updated": 12_000}
+    assert many.verify() == {"unchanged": 12_000}
 
 
 def test_a_domain_that_changes_between_two_tables_is_seen(new_database):

@@ -136,6 +136,11 @@ class TableDiff:
         new, either = self._session.connection.execute(query).one()
         return new, either - new
 
+    def count_new(self) -> int:
+        """Quicker than `count_changes`, as it looks only at keys."""
+        count = sa.select(sa.func.count()).select_from(self._joined)
+        return self._scalar(count.where(self._is_good, self._is_new))
+
     def count_missing(self) -> tuple[int, int]:
         """How many of the target's rows the source lacks, and how many it has, up to twice that."""
         count = sa.select(sa.func.count()).select_from(self._target)

@@ -1,5 +1,7 @@
 """Applies staged rows to a table with a key: the guards, the order of statements, the counts."""
 
+import sqlalchemy as sa
+
 from ....values import Unfit
 from ..loading.loader import ROW_NUMBER, Loaded
 from ..loading.rejects import Rejects
@@ -14,6 +16,8 @@ from .diff import Resolved, TableDiff
 from .editing import StagedRows
 from .execution import Changes
 from .removal import Removal
+
+_MANY, _SAMPLE = 10_000, 25_000
 
 
 class Upsert:
@@ -56,7 +60,8 @@ class Upsert:
         if reading:
             SharedIds(context, reading.plan).before_writing(self._loaded, rows, reading.rejects)
         self._counts.inserted, self._counts.updated = rows.count_changes()
-        warn_of_undone_repairs(context, self._plan, rows)
+        if self._counts.updated:
+            warn_of_undone_repairs(context, self._plan, rows)
         if self._counts.deleted and context.options.mode is not Mode.VERIFY:
             Removal(context, self._plan, rows, self._target).permitted()
         context.part.samples += rows.samples(missing=self._counts.deleted > 0)
@@ -66,7 +71,7 @@ class Upsert:
         if self._is_idle:
             return
         context, plan, loaded, counts = self._context, self._plan, self._loaded, self._counts
-        storage, turn, held_back = self._session.storage, self._turn, 0
+        storage, turn, held_back, updated = self._session.storage, self._turn, 0, 0
         rows = StagedRows(context, plan, loaded, pending=False)
         may_have_deferred = storage.held and turn.second
         if (loaded.numbered or storage.held) and not may_have_deferred:
@@ -74,13 +79,17 @@ class Upsert:
         if loaded.count:
             if turn.reading:
                 SharedIds(context, turn.reading.plan).before_writing(loaded, rows, rejects)
-            counts.inserted, counts.updated = rows.count_changes()
+            if updated := self._update_uncounted(rows):
+                counts.inserted = rows.count_new() if updated < loaded.count else 0
+            else:
+                counts.inserted, counts.updated = rows.count_changes()
         if counts.inserted or counts.updated:
             parents, rejected = Parents(context, plan, rows, self._target), rejects.count
             held_back = parents.sort_out(rejects, loaded.numbered)
             if held_back or rejects.count > rejected:
                 counts.inserted, counts.updated = rows.count_changes()
-            warn_of_undone_repairs(context, plan, rows)
+            if counts.updated:
+                warn_of_undone_repairs(context, plan, rows)
             parents.open_circles()
 
         removal = Removal(context, plan, rows, self._target)
@@ -100,6 +109,25 @@ class Upsert:
         if loaded.numbered and not plan.key_is_exact:
             rows.refuse_duplicates()  # Inserted piecemeal, a row can pass for a later one's own.
         counts.read -= held_back
+        counts.updated += updated
+
+    def _update_uncounted(self, rows: StagedRows) -> int:
+        """Counting many rows takes a quarter as long as updating them, and a bare table needs none.
+
+        Return how many were updated. It does nothing unless one of the first rows differs.
+        """
+        context, plan, loaded = self._context, self._plan, self._loaded
+        if loaded.count < _MANY or loaded.numbered or plan.given or not plan.key_is_exact:
+            return 0
+        if not (plan.exists and self._session.catalog.is_bare(plan.name)):
+            return 0
+        # More than a few, since a source tends to give the rows that nobody has touched first.
+        size = min(loaded.count // 5, _SAMPLE)
+        first = sa.select(loaded.table.clause(*plan.names)).limit(size).subquery()
+        if not TableDiff(context, plan, loaded, pending=False, rows=first).count_changes()[1]:
+            return 0
+        warn_of_undone_repairs(context, plan, rows)
+        return rows.update()
 
     def _keep_placeholders_unseen(self) -> None:
         if not (self._session.storage.held or self._turn.together):

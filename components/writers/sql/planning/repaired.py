@@ -13,7 +13,7 @@ def warn_of_undone_repairs(context: SyncContext, plan: TablePlan, rows: StagedRo
     """The two jobs would take turns for ever, and each would report a success."""
     session = context.session
     journal = session.catalog.bookkeeping("journal")
-    if context.options.mode is Mode.VERIFY or not context.part.counts.updated:
+    if context.options.mode is Mode.VERIFY:
         return
     if journal.table not in session.catalog.tables(journal.schema):
         return
