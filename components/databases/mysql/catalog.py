@@ -1,6 +1,8 @@
 """The catalogs of MySQL and MariaDB, and what their types mean."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -10,6 +12,7 @@ import sqlalchemy as sa
 from ....framework import Column, ColumnType, Kind
 from ....framework.tables import Index
 from ..portable import Catalog, Name, Reference
+from ..portable.catalog import Layout
 
 _BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _LONG = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": None}
@@ -23,6 +26,18 @@ _FIELDS |= {4: "float", 5: "double", 10: "date", 245: "json", 255: "geometry"}
 _TIME_FIELDS = {7: "timestamp", 11: "time", 12: "datetime"}
 
 _IN_SCHEMA = "table_schema = coalesce(:schema, database())"
+
+_ONE_TABLE, _SOME_TABLES = "table_name = :table", "table_name IN :tables"
+
+_COLUMNS = f"""
+    SELECT table_name, column_name, column_type, is_nullable, collation_name
+    FROM information_schema.columns WHERE {_IN_SCHEMA} AND {{}} ORDER BY ordinal_position
+"""
+_KEYS = f"""
+    SELECT table_name, column_name FROM information_schema.statistics
+    WHERE {_IN_SCHEMA} AND {{}} AND index_name = 'PRIMARY' ORDER BY seq_in_index
+"""
+_SIZES = f"SELECT table_name, table_rows FROM information_schema.tables WHERE {_IN_SCHEMA} AND {{}}"
 
 
 class MySqlCatalog(Catalog):
@@ -50,16 +65,7 @@ class MySqlCatalog(Catalog):
         return self._relations(schema, "'VIEW'")
 
     def columns(self, name: Name) -> tuple[Column, ...]:
-        sql = f"""
-            SELECT column_name, column_type, is_nullable, collation_name
-            FROM information_schema.columns WHERE {_IN_SCHEMA} AND table_name = :table
-            ORDER BY ordinal_position
-        """
-        found = self.connection.execute(sa.text(sql), name._asdict())
-        return tuple(
-            Column(column, column_type(native, collation), nullable == "YES")
-            for column, native, nullable, collation in found
-        )
+        return tuple(_column(*row[1:]) for row in self._about(name, _COLUMNS))
 
     def query_columns(self, query: sa.Subquery) -> tuple[Column, ...]:
         result = self.connection.execute(sa.select(sa.text("*")).select_from(query).limit(0))
@@ -70,12 +76,7 @@ class MySqlCatalog(Catalog):
         return tuple(Column(field.name, column_type(_declaration(field))) for field in fields)
 
     def key(self, name: Name) -> tuple[str, ...]:
-        sql = f"""
-            SELECT column_name FROM information_schema.statistics
-            WHERE {_IN_SCHEMA} AND table_name = :table AND index_name = 'PRIMARY'
-            ORDER BY seq_in_index
-        """
-        return tuple(self.connection.scalars(sa.text(sql), name._asdict()))
+        return tuple(column for _, column in self._about(name, _KEYS))
 
     def computed(self, name: Name) -> set[str]:
         sql = f"""
@@ -138,9 +139,28 @@ class MySqlCatalog(Catalog):
         return set(self.connection.scalars(sa.text(sql), name._asdict()))
 
     def estimate(self, name: Name) -> int:
-        sql = f"SELECT table_rows FROM information_schema.tables WHERE {_IN_SCHEMA}"
-        known = self.connection.scalar(sa.text(f"{sql} AND table_name = :table"), name._asdict())
+        known = next((rows for _, rows in self._about(name, _SIZES)), None)
         return known or super().estimate(name)
+
+    def _about(self, name: Name, sql: str) -> Sequence[Any]:
+        return self.connection.execute(sa.text(sql.format(_ONE_TABLE)), name._asdict()).all()
+
+    def _layouts(self, schema: str | None, tables: list[str]) -> dict[str, Layout]:
+        def ask(sql: str) -> Sequence[Any]:
+            listed = sa.bindparam("tables", tables, expanding=True)
+            query = sa.text(sql.format(_SOME_TABLES)).bindparams(listed, schema=schema)
+            return self.connection.execute(query).all()
+
+        columns, keys = defaultdict[str, list[Column]](list), defaultdict[str, list[str]](list)
+        for table, *column in ask(_COLUMNS):
+            columns[table].append(_column(*column))
+        for table, column in ask(_KEYS):
+            keys[table].append(column)
+        return {
+            table: Layout(tuple(columns[table]), tuple(keys[table]), rows or 0)
+            for table, rows in ask(_SIZES)
+            if columns[table]
+        }
 
     def _relations(self, schema: str | None, kinds: str) -> list[str]:
         sql = f"""
@@ -148,6 +168,10 @@ class MySqlCatalog(Catalog):
             WHERE {_IN_SCHEMA} AND table_type IN ({kinds}) ORDER BY 1
         """
         return list(self.connection.scalars(sa.text(sql), {"schema": schema}))
+
+
+def _column(name: str, native: str, nullable: str, collation: str | None) -> Column:
+    return Column(name, column_type(native, collation), nullable == "YES")
 
 
 def _declaration(field: Any) -> str:

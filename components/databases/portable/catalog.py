@@ -14,6 +14,8 @@ from ....framework.tables import Index
 BOOKKEEPING = "_headrace_"
 """Starts the name of every table of ours that shares a schema with the user's."""
 
+_TABLES_AT_ONCE = 500
+
 RowFilter = Callable[[sa.FromClause], sa.ColumnElement[Any]]
 """Makes a condition for a table, or for an alias of it."""
 
@@ -106,6 +108,15 @@ class Catalog:
 
     def layouts(self, names: Collection[Name]) -> dict[Name, Layout]:
         """Those that can be had all at once. Ask for the `layout` of any that is left out."""
+        layouts = {}
+        for schema in {name.schema for name in names}:
+            tables = [name.table for name in names if name.schema == schema]
+            for start in range(0, len(tables), _TABLES_AT_ONCE):
+                found = self._layouts(schema, tables[start : start + _TABLES_AT_ONCE])
+                layouts |= {Name(schema, table): layout for table, layout in found.items()}
+        return layouts
+
+    def _layouts(self, schema: str | None, tables: list[str]) -> dict[str, Layout]:
         return {}
 
     def columns(self, name: Name) -> tuple[Column, ...]:

@@ -41,7 +41,6 @@ LOCAL = "postgresql-local"
 """The dialect of a type that means something in its own database only, such as an enum."""
 
 _FIRST_USER_OID = 10_000
-_TABLES_AT_ONCE = 500
 
 _SCHEMA = """(
     SELECT oid FROM pg_namespace WHERE nspname = coalesce(CAST(:schema AS text), current_schema())
@@ -101,14 +100,6 @@ class PostgresCatalog(Catalog):
 
     def layout(self, name: Name) -> Layout:
         return self.layouts([name]).get(name, Layout())
-
-    def layouts(self, names: Collection[Name]) -> dict[Name, Layout]:
-        layouts = {}
-        for schema in {name.schema for name in names}:
-            tables = [name.table for name in names if name.schema == schema]
-            for start in range(0, len(tables), _TABLES_AT_ONCE):
-                layouts |= self._layouts(schema, tables[start : start + _TABLES_AT_ONCE])
-        return layouts
 
     def columns(self, name: Name) -> tuple[Column, ...]:
         return self.layout(name).columns
@@ -259,7 +250,7 @@ class PostgresCatalog(Catalog):
         """
         return list(self.connection.scalars(sa.text(sql), {"schema": schema, "kinds": list(kinds)}))
 
-    def _layouts(self, schema: str | None, tables: list[str]) -> dict[Name, Layout]:
+    def _layouts(self, schema: str | None, tables: list[str]) -> dict[str, Layout]:
         found = self.connection.execute(_LAYOUTS, {"schema": schema, "tables": tables}).all()
         meanings = self._meanings({(type, size) for row in found for *_, type, size in row[3]})
         layouts = {}
@@ -269,7 +260,7 @@ class PostgresCatalog(Catalog):
                 type, required = meanings[*declared]
                 columns[number] = Column(name, type, not (not_null or required))
             key = tuple(columns[number].name for number in numbers or ())
-            layouts[Name(schema, table)] = Layout(tuple(columns.values()), key, max(int(rows), 0))
+            layouts[table] = Layout(tuple(columns.values()), key, max(int(rows), 0))
         return layouts
 
     def _meanings(self, declared: set[_Declared]) -> dict[_Declared, _Meaning]:

@@ -129,8 +129,9 @@ class PostgresStorage(JoiningStorage):
             self.drop(name)
 
     def index(self, stage: Name, columns: Sequence[str], number: int) -> None:
-        super().index(stage, columns, number)
-        self.analyze(stage, columns)
+        index = f"{self.quote(f'{stage.table}_{number}')} ON {self.table(stage)}"
+        creating = f"CREATE INDEX {index} ({self.names(columns)})"
+        self.execute(f"{creating}; {self._analyzing(stage, columns)}")
 
     def analyze(self, stage: Name, key: Sequence[str]) -> None:
         self.execute(self._analyzing(stage, key))

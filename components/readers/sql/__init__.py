@@ -1,7 +1,7 @@
 """Reads a database's tables, views and queries."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -52,6 +52,21 @@ def _choice(given: Any) -> Any:
 Chosen = Annotated[Choice, BeforeValidator(_choice, json_schema_input_type=str | Choice)]
 
 
+@dataclass(frozen=True)
+class _Survey:
+    """What the source's catalog says of the chosen tables, each by the name that it goes by."""
+
+    chosen: list[Choice]
+    absent: dict[str, HeadraceError]
+    names: dict[str, Name]
+    parents: dict[str, set[str]]
+    """The other chosen tables that each refers to."""
+    layouts: dict[Name, Layout]
+
+    def stored(self, names: Collection[str]) -> list[Name]:
+        return [self.names[one.name] for one in self.chosen if one.name in names and not one.query]
+
+
 @checked
 class SqlReader:
     """Reads the chosen tables of one schema; all of them, if none is chosen."""
@@ -93,23 +108,19 @@ class SqlReader:
 
     def request(self, run: RunContext, /) -> list[Table]:
         sessions = run.resources.enter_context(SourceSessions(self._database, run))
-        chosen, absent = sessions.ask(self._choose, "The source's catalog")
-        names, parents = sessions.ask(partial(self._survey, chosen), "The source's catalog")
-        layouts = sessions.ask(partial(self._layouts, chosen, names), "The source's catalog")
-        for name, error in absent.items():
+        survey = sessions.ask(self._survey, "The source's catalog")
+        for name, error in survey.absent.items():
             run.fail(name, error)
-        tables, finder = [], finder_of(self._database, run, names.values())
-        for choice in chosen:
+        tables, finder = [], finder_of(self._database, run, survey.names.values())
+        for choice in survey.chosen:
             try:
-                known = names, layouts.get(names[choice.name]), parents[choice.name]
-                table = partial(self._table, choice, *known, sessions, finder)
+                table = partial(self._table, choice, survey, sessions, finder)
                 tables.append(sessions.ask(table, choice.name))
             except HeadraceError as error:
                 run.checkpoint()
                 run.fail(choice.name, error)
         if self._snapshot:
-            read = {table.name for table in tables}
-            sessions.pin([names[one.name] for one in chosen if one.name in read and not one.query])
+            sessions.pin(survey.stored({table.name for table in tables}))
         return tables
 
     def check(self, run: RunContext) -> list[str]:
@@ -119,21 +130,18 @@ class SqlReader:
         """
         untracked: list[str] = []
         with SourceSessions(self._database, run) as sessions, sessions.borrow() as session:
-            chosen, absent = self._choose(session)
-            for error in absent.values():
+            survey = self._survey(session)
+            for error in survey.absent.values():
                 raise error
-            names, _ = self._survey(chosen, session)
-            finder = finder_of(self._database, run, names.values())
-            tables = [
-                self._table(one, names, None, (), sessions, finder, session) for one in chosen
-            ]
+            finder = finder_of(self._database, run, survey.names.values())
+            tables = [self._table(one, survey, sessions, finder, session) for one in survey.chosen]
             session.connection.rollback()
             tracked = [t for t in tables if self._changes == "tracked" and not t.schema.cursor]
             untracked = list(filter(None, map(_untracked, tracked)))
             if tracked and len(untracked) == len(tracked):
                 raise HeadraceError(f'changes = "tracked" cannot work. {untracked[0]}')
             if self._snapshot:
-                sessions.pin([names[one.name] for one in chosen if not one.query])
+                sessions.pin(survey.stored(survey.names))
         return untracked
 
     def _choose(self, session: Session) -> tuple[list[Choice], dict[str, HeadraceError]]:
@@ -169,10 +177,8 @@ class SqlReader:
                 )
         return list(chosen.values()), absent
 
-    def _survey(
-        self, chosen: Sequence[Choice], session: Session
-    ) -> tuple[dict[str, Name], dict[str, set[str]]]:
-        """Where each chosen table is, and the other chosen ones that it refers to."""
+    def _survey(self, session: Session) -> _Survey:
+        chosen, absent = self._choose(session)
         names = {one.name: session.catalog.name(self._schema, one.name) for one in chosen}
         ours = {name: choice for choice, name in names.items()}
         parents: dict[str, set[str]] = {one.name: set() for one in chosen}
@@ -180,24 +186,18 @@ class SqlReader:
             child, parent = ours.get(reference.child), ours.get(reference.parent)
             if child and parent and child != parent:
                 parents[child].add(parent)
-        return names, parents
-
-    def _layouts(
-        self, chosen: Sequence[Choice], names: Mapping[str, Name], session: Session
-    ) -> dict[Name, Layout]:
-        return session.catalog.layouts([names[one.name] for one in chosen if not one.query])
+        layouts = session.catalog.layouts([names[one.name] for one in chosen if not one.query])
+        return _Survey(chosen, absent, names, parents, layouts)
 
     def _table(
         self,
         choice: Choice,
-        names: Mapping[str, Name],
-        layout: Layout | None,
-        parents: Iterable[str],
+        survey: _Survey,
         sessions: SourceSessions,
         finder: Finder,
         session: Session,
     ) -> Table:
-        catalog, name = session.catalog, names[choice.name]
+        catalog, name = session.catalog, survey.names[choice.name]
         day, dialect = sessions.run.date, self._database.url.get_backend_name()
         query, condition = (sql and with_date(sql, day, dialect) for sql in choice.sql)
         if query:
@@ -206,10 +206,10 @@ class SqlReader:
             rows = text.columns(*(sa.column(c.name) for c in columns)).subquery("source")
             primary, scope, expected = (), lambda _: sa.true(), None
         else:
-            layout = layout or catalog.layout(name)
+            layout = survey.layouts.get(name) or catalog.layout(name)
             columns, primary = layout.columns, layout.key
             rows = name.clause(*(column.name for column in columns))
-            scope = catalog.scope(name, names.values())
+            scope = catalog.scope(name, survey.names.values())
             is_view = self._is_view(name, primary, session)
             expected = None if is_view else layout.rows or catalog.estimate(name)
             if masked := ", ".join(catalog.masked(name)):
@@ -225,7 +225,7 @@ class SqlReader:
                 "BYPASSRLS; or, if it is meant to see only some rows, set row_security = true on "
                 "the reader."
             )
-        schema = self._schema_of(choice, columns, primary, parents)
+        schema = self._schema_of(choice, columns, primary, survey.parents[choice.name])
         is_unique = schema.key == primary != () and catalog.enforces_key(name)
         unique = [c for n in primary for c in columns if c.name == n] if is_unique else []
         source = TableSource(sessions, rows, where, schema, unique, self._page_rows, finder)

@@ -55,6 +55,26 @@ def test_an_unchanged_table_takes_few_statements_and_no_write(
     assert "rejected_at" in write  # Rejected rows expire, once in a run.
 
 
+@pytest.mark.parametrize("engine", ["postgresql", "mariadb"])
+def test_layouts_come_at_once_as_they_do_singly(new_database, sent, engine):
+    database, mark = new_database(engine), '"' if engine == "postgresql" else "`"
+    database.run(
+        "CREATE TABLE t (a int, gone int, b varchar(3), PRIMARY KEY (b, a))",
+        "ALTER TABLE t DROP gone",
+        f"CREATE TABLE {mark}T %{mark} (c decimal(4, 2) NOT NULL)",
+        "CREATE VIEW v AS SELECT b FROM t",
+    )
+    names = [Name(None, table) for table in ("t", "T %", "v")]
+    with database.session(RunContext()) as session:
+        singly = [session.catalog.layout(name) for name in names]
+        sent.clear()
+        at_once = session.catalog.layouts([*names, Name(None, "absent")])
+    assert len(sent) <= 3
+    assert at_once == dict(zip(names, singly, strict=True))
+    assert [[c.name for c in one.columns] for one in singly] == [["a", "b"], ["c"], ["b"]]
+    assert [one.key for one in singly] == [("b", "a"), (), ()]
+
+
 @pytest.fixture
 def many(between):
     """A job whose table has 12,000 rows, of which all but each tenth are about to differ."""
