@@ -182,7 +182,8 @@ class FirstLoad:
         unsaved, spans = 0, list[Span | None]()
         if sieve:
             loader.on_reject = sieve.note
-        with loader.plain() if progress.sifted else loader.prepared(at_once=True) as pages:
+        reading = loader.plain() if progress.sifted else loader.prepared(at_once=True)
+        with reading as pages, self._session.transfer.loading() as loading:
             if earlier:
                 self._pass_over(pages, earlier, loader)
             for page, ready in pages:
@@ -192,6 +193,7 @@ class FirstLoad:
                     progress.note({one: digests.pop(one) for one in spans if one in digests})
                     if self._takes_turns:
                         return False
+                    loading.close()
                     self._commit()
                     unsaved, spans = 0, []
                 start, into = counts.read, sieve.table if sieve else self._name
@@ -199,8 +201,7 @@ class FirstLoad:
                 if progress.sifted:
                     loader.sift(into, dict(enumerate(page.data, start)))
                 else:
-                    is_fresh = self._is_small and not sieve
-                    self._session.transfer.load(into, plan.mappings, ready, is_fresh)
+                    loading.load(into, plan.mappings, ready, self._is_small and not sieve)
                 unsaved += measures.size(page)
                 spans.append(page.span)
         progress.note(digests)
