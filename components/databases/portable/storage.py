@@ -119,6 +119,9 @@ class Storage:
     def created(self, name: Name, key: Sequence[str]) -> None:
         """Finish a new table, now that its rows are in."""
 
+    def set_upkeep(self, name: Name, on: bool) -> None:
+        """Let the server tidy a table of ours in the background, or not: a rename would wait."""
+
     def published(self, name: Name) -> None:
         """Called when a large new table's rows have been committed."""
 

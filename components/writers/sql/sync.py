@@ -189,15 +189,16 @@ class TableSync:
 
     def _first_load(self, plan: TablePlan, rejects: Rejects) -> FirstLoad:
         self._in_commits = True
-        return FirstLoad(
-            self._context, plan, self._bookkeeping, self._target, rejects, self._row_by_row
-        )
+        how = self._row_by_row, self._finding.source_position
+        return FirstLoad(self._context, plan, self._bookkeeping, self._target, rejects, *how)
 
     def _ready(self, plan: TablePlan, loaded: Loaded, rejects: Rejects) -> Loaded:
         """Return the rows in the table itself, or else staged."""
         if isinstance(loaded, Filled) and (loaded.is_stage or plan.exists):
             loaded = loaded.staged(self._context, plan, rejects)
         elif isinstance(loaded, Filled):
+            if not loaded.is_small:
+                self._session.storage.set_upkeep(loaded.table, on=True)
             self._history.create()
             self._definition.take_over(loaded.table)
             loaded = Loaded(plan.place, loaded.count, has_every_key=False)

@@ -34,14 +34,14 @@ def is_row_wise(plan: TablePlan) -> bool:
     return bool(changes and not changes.doubt and changes.source is plan.table.source)
 
 
-def source_position(plan: TablePlan) -> str | None:
+def source_position(plan: TablePlan, known: str | None) -> str | None:
     """Return the source's position, if it is worth asking for and leaves nothing to trust."""
     table, changes = plan.table, plan.table.changes
     if not changes or not is_row_wise(plan):
         return None
     if (changes.tracked or changes.record.finder.tallies) and (table.expected or 0) >= SMALL:
         with suppress(Doubt):
-            return changes.record.position()
+            return known or changes.record.position()
     return None
 
 

@@ -20,6 +20,8 @@ class Filled(Loaded):
     progress: Progress
     is_stage: bool
     """Whether the real table is to be filled from this one, rather than be this one renamed."""
+    is_small: bool
+    """Whether they took no commit on the way."""
 
     def staged(self, context: SyncContext, plan: TablePlan, rejects: Rejects) -> Loaded:
         """Return them as staged rows: with numbers, if the real table may reject some."""

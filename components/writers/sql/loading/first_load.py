@@ -49,7 +49,9 @@ class FirstLoad:
         target: TargetDatabase,
         rejects: Rejects,
         row_by_row: bool,
+        position: str | None,
     ) -> None:
+        """`position` is the source's, if it has just been asked for."""
         self._session, self._storage = context.session, context.session.storage
         self._is_stage = bool(plan.given) or not self._storage.exact
         plan = _as_given(plan) if plan.given else plan
@@ -66,6 +68,7 @@ class FirstLoad:
             table=plan.name,
             circumstances=sha1(circumstances.encode()).hexdigest(),
             saved_at=context.run.clock.now(),
+            position=source_position(plan, position),
             sifted=row_by_row,
         )
         is_indirect = row_by_row or self._takes_turns or not self._storage.exact
@@ -107,14 +110,11 @@ class FirstLoad:
 
     def _load(self) -> Filled:
         plan, progress, counts = self._plan, self._progress, self._context.part.counts
-        progress.position = source_position(plan)
         self._begin()
         self._context.run.fence()
         if earlier := self._resumable():
             self._exists, self._is_small = True, False
             self._context.note(f"went on from the {earlier.rows:,} rows of an earlier try")
-        elif not self._sieve:
-            self._create()
         if earlier and earlier.by_ranges:
             self._catch_up(earlier)
             earlier = None
@@ -125,7 +125,15 @@ class FirstLoad:
         count = self._loader().loaded(self._name, progress.rows).count
         alike = all(one.source.type.kind is one.read_back.type.kind for one in plan.key)
         unique = self._by_ranges and alike and not progress.sifted
-        return Filled(self._name, count, False, unique, progress=progress, is_stage=self._is_stage)
+        return Filled(
+            self._name,
+            count,
+            False,
+            unique,
+            progress=progress,
+            is_stage=self._is_stage,
+            is_small=self._is_small,
+        )
 
     def _loader(self) -> Loader:
         """For the rows that have yet to come."""
@@ -184,6 +192,8 @@ class FirstLoad:
             loader.on_reject = sieve.note
         reading = loader.plain() if progress.sifted else loader.prepared(at_once=True)
         with reading as pages, self._session.transfer.loading() as loading:
+            if not (self._exists or sieve):  # Only now, so that the first rows are read meanwhile.
+                self._create()
             if earlier:
                 self._pass_over(pages, earlier, loader)
             for page, ready in pages:
@@ -275,6 +285,8 @@ class FirstLoad:
         """Commit the rows with their progress, and take the table's lock again."""
         session, name = self._session, self._plan.name
         self._pour()
+        if self._is_small and self._progress.rows:
+            self._storage.set_upkeep(self._name, on=False)
         self._save()
         self._context.run.fence()
         session.commit()
