@@ -10,7 +10,7 @@ from threading import Lock
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, PendingRollbackError
 from sqlalchemy.pool import QueuePool
 
 from ...framework import ConfigError, Database, HeadraceError, RunContext
@@ -133,6 +133,8 @@ class SqlDatabase(Database):
             said = self.dialect.message(error)
             said = without_values(said) if self.dialect.refusal(error) else said
             raise kind(f"Database {self.name}: {said}.") from error
+        except PendingRollbackError as error:  # A clean-up has passed over the driver's own error.
+            raise Transient(f"Database {self.name}: the connection was lost.") from error
 
     def close(self) -> None:
         if self._engine:
