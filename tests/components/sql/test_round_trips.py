@@ -53,9 +53,10 @@ def test_a_session_asks_one_question_before_its_work(job):
 
 
 def test_a_first_load(job):
-    counts, source, _ = trips(job, b"COPY")
+    counts, source, target = trips(job, b"COPY")
     assert counts == {"inserted": ROWS}
     assert source <= RANGES // 4 + 6
+    assert target <= 2
 
 
 @pytest.mark.parametrize("on_missing", ["keep", "delete"])
@@ -94,6 +95,32 @@ def test_a_source_that_fails_leaves_no_copy_open(job):
     assert job.error() == "Stopped."
     job.transforms = []
     assert job.run() == {"inserted": ROWS}
+
+
+def test_a_row_that_an_open_copy_refuses_late_is_the_only_one_rejected(job):
+    job.source.run("UPDATE t SET v = 'bad' WHERE id = 150")
+    job.target.run(  # Only the server knows of this.
+        "CREATE FUNCTION checking() RETURNS event_trigger LANGUAGE plpgsql AS $$ DECLARE t text;"
+        " BEGIN SELECT object_identity INTO t FROM pg_event_trigger_ddl_commands()"
+        " WHERE object_identity ~ '_headrace_(load|stage|sieve)';"
+        " IF FOUND THEN EXECUTE 'ALTER TABLE ' || t || ' ADD CHECK (v <> ''bad'')'; END IF; END $$",
+        "CREATE EVENT TRIGGER checking ON ddl_command_end WHEN TAG IN ('CREATE TABLE')"
+        " EXECUTE FUNCTION checking()",
+    )
+    job.writer["max_rejected"] = 1
+    counts, _, copies = trips(job, b"FORMAT binary")
+    assert (counts, copies) == ({"inserted": ROWS - 1, "rejected": 1}, 1)
+    assert [int(row.after["id"]) for row in job.rejects()] == [150]
+
+
+@pytest.mark.parametrize("snapshot", [False, True])
+def test_ranges_shrink_soon_after_the_rows_grow(job, new_run, monkeypatch, snapshot):
+    monkeypatch.setattr(source, "PAGE_BYTES", 4000)
+    job.source.run("UPDATE t SET v = repeat('x', 300) WHERE id > 1000")
+    (table,) = SqlReader(job.source).request(new_run())
+    sizes = [len(page) for page in table.pages(Pull(snapshot=snapshot))]
+    assert sum(sizes) == ROWS
+    assert max(sizes[13 if snapshot else 11 :]) <= 20
 
 
 @pytest.mark.parametrize("stop", [None, (2, "a1000"), (2, "a1501")])
