@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from exactness import CASES, Servers, Trial
+from exactness import Servers, Trial
 
 from .harness import show
 
@@ -18,7 +18,7 @@ def main() -> None:
     with Servers() as servers:
         for seed in range(ends[0], ends[-1] + 1):
             with TemporaryDirectory() as folder:
-                report += Trial(servers, Path(folder), CASES[seed % len(CASES)], seed).run()
+                report += Trial(servers, Path(folder), seed).run()
     show(["In the trials", "Count"], sorted(report.items()))
     print("\nAfter each quiet run, the target equalled the source.")
 

@@ -47,6 +47,10 @@ CASES = [
 ]
 
 
+def case_of(seed):
+    return CASES[seed % len(CASES)]
+
+
 class Servers(ExitStack):
     """No two sides share one, since it is crashed and restored. Each starts when first needed."""
 
@@ -111,8 +115,9 @@ class Tap:
 class Trial(ExitStack):
     """`run` asserts, and answers what has happened. `story` tells it in order."""
 
-    def __init__(self, servers, folder, case, seed):
+    def __init__(self, servers, folder, seed):
         super().__init__()
+        case = case_of(seed)
         self.servers, self.folder, self.case, self.seed = servers, folder, case, seed
         self.random, self.report, self.story = Random(seed), Counter(), []
         self._for_maintenance = Random(self.random.random())
@@ -123,7 +128,8 @@ class Trial(ExitStack):
             try:
                 self._set_up()
                 self._quiet_run()
-                for event in self._events():
+                for n, event in enumerate(self._events()):
+                    self.random.seed(f"{self.seed} {n}")  # Whatever the threads did to the last.
                     self._round(*event)
             except Exception as error:
                 error.add_note("\n".join([f"{self.case}, seed {self.seed}:", *self.story]))
