@@ -61,6 +61,11 @@ class PostgresStorage(JoiningStorage):
             adding = f"ALTER TABLE {self.table(name)} ADD PRIMARY KEY ({self.names(key)})"
             self.execute(f"{adding}; {self._analyzing(name, key)}")
 
+    def set_upkeep(self, name: Name, on: bool) -> None:
+        options = [f"{of}autovacuum_enabled{'' if on else ' = false'}" for of in ("", "toast.")]
+        change = "RESET" if on else "SET"
+        self.execute(f"ALTER TABLE {self.table(name)} {change} ({', '.join(options)})")
+
     @contextmanager
     def keyed(self, name: Name, key: Sequence[str]) -> Iterator[None]:
         self.index(name, key, 0)
