@@ -6,6 +6,8 @@ from dataclasses import replace
 from datetime import timedelta
 from uuid import uuid4
 
+from sqlalchemy.exc import DBAPIError
+
 from ....framework import Counts, HeadraceError, Table
 from ...databases.portable import Name
 from ...values import Unfit
@@ -23,7 +25,7 @@ from .loading.filled import Filled, Preload
 from .loading.first_load import FirstLoad
 from .loading.loader import NOWHERE, Loaded, Loader
 from .loading.rejects import Rejects
-from .loading.unfinished import discard, is_empty
+from .loading.unfinished import discard, draft_name, is_empty
 from .lookups.joins import Previews
 from .lookups.resolver import Resolver
 from .options import Mode, Repeat, SyncContext
@@ -89,7 +91,10 @@ class TableSync:
         if self._preload:
             return
         with self._transaction():
-            self.plan = plan = self._plan()
+            try:
+                self.plan = plan = self._plan()
+            except (HeadraceError, DBAPIError):  # It may need the others. If not, its turn tells.
+                return
             self._previews.columns[plan.name] = plan.columns  # For the tables that look it up.
             if plan.mappings and self._definition.drop_unfilled():
                 raise Repeat
@@ -110,7 +115,8 @@ class TableSync:
     def create_hidden(self) -> Name:
         """Make all that a preloaded table needs, and return where its rows are to be."""
         with self._transaction():
-            plan = self._plan()
+            if (plan := self._plan()).exists:  # It has been made since, or renamed after all.
+                raise Repeat
             self._history.prepare()
             if self._filled and not self._filled.is_stage:
                 return self._filled.table
@@ -124,7 +130,8 @@ class TableSync:
             return
         kept = {filled.table} if failed and filled.progress.rows else set()
         with suppress(Exception), self._target.connected() as (session, bookkeeping):
-            for name in {filled.table, self.hidden.get(self._name, filled.table)} - kept:
+            drafts = {draft_name(self._run.job, self._name)} if self.hidden else set()
+            for name in ({filled.table} - kept) | drafts:
                 discard(session, bookkeeping, name)
 
     def _before_reading(self, plan: TablePlan) -> Rejects:
@@ -151,6 +158,8 @@ class TableSync:
     def _plan(self) -> TablePlan:
         """An empty source may not know its columns: its plan has no mappings."""
         context, previewed = self._context, self._previews.columns
+        if self._session.storage.held and not self.hidden:  # Earlier tables are there by now.
+            previewed = {}
         others = self._target.names.values()
         if self.table.files:
             context = self._context = for_files(context)

@@ -7,7 +7,7 @@ from ....framework import Counts, HeadraceError, Status
 from ...databases import RECONNECTING, Session, Unreachable, worth_retrying
 from ...databases.portable import Name
 from .applying.indexes import copy_indexes
-from .loading.unfinished import is_empty, publish
+from .loading.unfinished import discard, is_empty, publish
 from .lookups.parents import find_orphans
 from .options import Mode, Repeat
 from .sync import TableSync
@@ -172,7 +172,7 @@ class Transaction:
             if session.storage.transactional_ddl:
                 return {}
         names, hidden = [self._target.names[sync.table.name] for sync in self._syncs], {}
-        hides = all(s.is_preloaded and s.plan.named_parents.isdisjoint(names) for s in self._syncs)
+        hides = all(s.is_preloaded and not any(map(s.plan.mentions, names)) for s in self._syncs)
         for name, sync in zip(names, self._syncs, strict=True):
             self._current = sync
             if hides:
@@ -210,9 +210,9 @@ class Transaction:
                 own = error if sync is self._current else _undone(self._current.table.name)
                 self._run.fail(sync.table.name, own)
         for sync in self._created:
-            with suppress(Exception), self._target.connected() as (session, _):
+            with suppress(Exception), self._target.connected() as (session, bookkeeping):
                 if is_empty(session, name := self._target.names[sync.table.name]):
-                    session.storage.discard(name)
+                    discard(session, bookkeeping, name)
         for sync in self._syncs:
             sync.drop_preload(failed=True)
 

@@ -64,3 +64,17 @@ def test_a_key_that_comes_twice_is_named(job):
     job.writer["tables"] = {"t": {"key": ["v"]}}
     assert "the key v=1 comes more than once" in job.error()
     assert "t" not in job.target.tables()
+
+
+def test_a_table_that_a_user_makes_after_a_failure_is_not_dropped(job, monkeypatch):
+    def fail(*_):
+        raise HeadraceError("Stopped.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Upsert, "write", fail)
+        assert job.error() == "Stopped."
+    assert "t" not in job.target.tables()
+    job.target.create("t", {"id": "int", "v": "varchar(9)", "note": "varchar(9)"})
+    job.writer["adopt"] = True
+    job.run()
+    assert job.target.columns("t") == ["id", "v", "note"]

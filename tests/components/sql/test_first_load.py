@@ -493,3 +493,13 @@ def test_a_killed_process_repeats_at_most_64_mb(between, engine, tmp_path):
     assert job.tables() == ["t"]
     totals = "SELECT count(*), sum(id), sum(length(v)) FROM t"
     assert job.target.run(totals) == job.source.run(totals)
+
+
+def test_autovacuum_leaves_the_table_alone_only_until_it_is_whole(between):
+    job, options = fill(between("sqlite", "postgresql")), "SELECT reloptions FROM pg_class"
+    stop(job)
+    assert job.target.run(f"{options} WHERE relname ~ '^_headrace_load'") == [
+        (["autovacuum_enabled=false"],)
+    ]
+    finish(job)
+    assert job.target.run(f"{options} WHERE reloptions::text ~ 'autovacuum'") == []

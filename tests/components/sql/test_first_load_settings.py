@@ -3,8 +3,10 @@
 import os
 import signal
 import sys
+from datetime import UTC, datetime
 from itertools import count, product
 from multiprocessing import get_context
+from zoneinfo import ZoneInfo
 
 import pytest
 import sqlalchemy as sa
@@ -14,7 +16,9 @@ from watching import Watch
 
 from headrace.components.databases import SqlDatabase
 from headrace.components.transforms.columns import Columns
+from headrace.components.writers.sql import turns
 from headrace.components.writers.sql.loading import catch_up, first_load
+from headrace.framework.testing import ManualClock
 
 ROWS = 300
 ENGINES = "sqlite", "postgresql", "mariadb"
@@ -230,3 +234,102 @@ def test_a_drop_folder(database, tmp_path, key):
     assert job.run() == {}
     assert rows(database) == 60_000
     assert not [name for name in job.tables() if "_load_" in name]
+
+
+def test_the_hour_that_comes_twice(between):
+    job = shop(between("sqlite", "sqlite"))
+    job.clock = ManualClock(datetime(2026, 10, 25, 0, 30, tzinfo=UTC))
+    job.clock.zone = ZoneInfo("Europe/Berlin")
+    job.writer["atomic"] = True
+    assert job.run() == {"inserted": ROWS + 2}
+
+
+def test_a_table_that_a_user_makes_meanwhile_is_not_dropped(between):
+    job = shop(between("sqlite", "mariadb"))
+    job.source.run("CREATE TABLE z (id int PRIMARY KEY)", "INSERT INTO z VALUES (1)")
+    job.reader["tables"] = ["kinds", "z"]
+    job.writer = {"atomic": True, "adopt": True, "tables": {"kinds": {"owns": {"shop": "north"}}}}
+    made = "CREATE TABLE kinds (shop varchar(9), code varchar(9), nr int, PRIMARY KEY (shop, code))"
+    job.transforms = [Only("z", Watch(0, lambda: job.target.run(made)))]
+    run = job.attempt()
+    assert "kinds" in job.tables(), [part.error for part in run.failed]
+    assert not run.failed
+
+
+@pytest.mark.parametrize("mode", [None, "append"])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_connection_lost_around_the_rename(between, monkeypatch, mode, when):
+    job = shop(between("sqlite", "mariadb"))
+    own = {"owns": {"shop": "north"}, "mode": mode}
+    job.writer = {"atomic": True, "tables": {"t": own, "kinds": own}}
+    if mode:
+        job.reader["tables"] = [{"name": name, "key": []} for name in ("kinds", "t")]
+    publish = turns.publish
+
+    def cut(session, bookkeeping, hidden):
+        monkeypatch.setattr(turns, "publish", publish)
+        id = session.connection.exec_driver_sql("SELECT connection_id()").scalar()
+        if when == "after":
+            session.storage.rename({old: new for new, old in hidden.items()})
+        job.target.run(f"KILL {id}")
+        bookkeeping.disown(next(iter(hidden.values())))
+
+    monkeypatch.setattr(turns, "publish", cut)
+    run = job.attempt()
+    assert sorted(job.tables()) == ["kinds", "t"], [part.error for part in run.failed]
+    assert (run.failed, rows(job.target)) == ([], ROWS)
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_a_table_that_a_user_makes_after_a_failure_is_not_dropped(between, old):
+    job = shop(between("sqlite", "mariadb"))
+    if old:
+        job.reader["tables"] = ["kinds"]
+        job.run()
+        job.reader["tables"] = ["kinds", "t"]
+    job.source.run("UPDATE t SET code = 'late' WHERE id = 7")
+    job.writer = {"atomic": True, "tables": {"t": {"lookups": KIND}}}
+    assert "no row with code=late" in job.attempt().parts["t"].error
+    assert "t" not in job.tables()
+    job.source.run("INSERT INTO kinds VALUES ('late', 12)")
+    job.target.run(
+        "CREATE TABLE t (id bigint PRIMARY KEY, boss bigint, v varchar(9), kind bigint,"
+        " code varchar(9), note varchar(9) DEFAULT 'mine', INDEX (boss))"
+    )
+    job.writer["adopt"] = True
+    job.run()
+    assert job.target.run("SELECT DISTINCT note FROM t") == [("mine",)]
+
+
+def test_a_where_that_names_another_new_table(between):
+    job = shop(between("sqlite", "mariadb"))
+    job.source.run("CREATE TABLE allowed (nr int)", "INSERT INTO allowed VALUES (10), (11)")
+    job.reader["tables"] = ["allowed", "kinds", "t"]
+    kind = {"kind": KIND["kind"] | {"where": "nr IN (SELECT nr FROM allowed)"}}
+    job.writer = {"atomic": True, "tables": {"t": {"lookups": kind}}}
+    assert job.run() == {"inserted": ROWS + 4}
+
+
+def test_a_digest_does_not_outlive_a_deleted_row(from_postgresql):
+    job = shop(from_postgresql)
+    job.reader |= {"tables": ["t"], "changes": "tracked", "page_rows": 20}
+    job.source.run("CREATE TABLE dump AS SELECT * FROM t")
+    stop(job, 100)
+    job.source.run("DELETE FROM t WHERE id = 5")
+    stop(job, 100)
+    job.source.run("TRUNCATE t", "INSERT INTO t SELECT * FROM dump")
+    job.transforms = [Watch()]
+    assert job.run() == {"inserted": ROWS}
+    assert job.verify() == {"unchanged": ROWS}
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+@pytest.mark.parametrize("engine", ["sqlite", "mariadb"])
+def test_a_lookup_in_a_view_over_a_new_table(between, engine, atomic):
+    job = between("sqlite", engine)
+    shop(job).writer = {"atomic": atomic}
+    job.run()
+    job.target.run("CREATE VIEW good AS SELECT * FROM kinds")
+    job.target.run("DROP TABLE kinds", "DROP TABLE t")
+    job.writer["tables"] = {"t": {"lookups": {"kind": KIND["kind"] | {"table": "good"}}}}
+    assert job.run() == {"inserted": ROWS + 2}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import UTC
 from hashlib import sha1
 from typing import Any
 
@@ -298,7 +299,8 @@ class FirstLoad:
             raise Repeat
 
     def _save(self) -> None:
-        self._progress.saved_at = self._context.run.clock.now()
+        # In a zone, a time that comes twice would never equal what is read back.
+        self._progress.saved_at = self._context.run.clock.now().astimezone(UTC)
         self._bookkeeping.save(self._name, SyncState(progress=self._progress))
 
     def _count(self) -> int:

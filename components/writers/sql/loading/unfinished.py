@@ -96,6 +96,11 @@ def hidden_name(job: str, name: Name, role: str = "") -> Name:
     return Name(name.schema, PREFIX + sha1(ascii([job, *name, role]).encode()).hexdigest()[:14])
 
 
+def draft_name(job: str, name: Name) -> Name:
+    """For a new table while it is filled from staged rows."""
+    return hidden_name(job, name, "draft")
+
+
 def drop(session: Session, bookkeeping: "Bookkeeping", name: Name) -> None:
     if session.catalog.columns(name):
         session.storage.drop(name)

@@ -1,13 +1,14 @@
 """Creates a target table, or changes its columns, as its plan says."""
 
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import sqlalchemy as sa
 
 from .....framework import HeadraceError
 from ....databases.portable import Name
 from ..bookkeeping import Bookkeeping, SyncState
-from ..loading.unfinished import Progress, discard, drop, hidden_name, is_empty, publish
+from ..loading.unfinished import Progress, discard, draft_name, drop, hidden_name, is_empty, publish
 from ..options import Mode, SyncContext
 from .plan import TablePlan
 
@@ -46,14 +47,11 @@ class TableDefinition:
             return self._claim()
         if plan.exists or not self._can_hide():
             return self.create()
-        plan.hidden[plan.name] = draft = hidden_name(self._run.job, plan.name, "draft")
+        plan.hidden[plan.name] = draft = draft_name(self._run.job, plan.name)
         drop(session, self._bookkeeping, draft)
         now = self._run.clock.now()
         progress = Progress(hidden=draft, table=plan.name, circumstances="", saved_at=now)
         self._bookkeeping.save(draft, SyncState(progress=progress))  # For the sweep.
-        self._cleanup.push(
-            lambda failed, *_: discard(session, self._bookkeeping, draft) if failed else None
-        )
         return self.create()
 
     def create(self) -> None:
@@ -68,13 +66,13 @@ class TableDefinition:
         storage.create(plan.place, plan.columns_and_mark, plan.primary_key)
         if not storage.transactional_ddl:
             session.begin_writing()
-        if not (storage.transactional_ddl or plan.hidden):
-            self._cleanup.push(lambda failed, *_: storage.discard(plan.name) if failed else None)
+            give_up = partial(discard, session, self._bookkeeping, plan.place)
+            self._cleanup.push(lambda failed, *_: give_up() if failed else None)
 
     def take_over(self, filled: Name) -> None:
         """Make the new table of one that has its columns and rows."""
-        self._claim()
         self._plan.hidden[self._plan.name] = filled
+        self._claim()
         if self._session.storage.transactional_ddl:
             self.publish()
 
@@ -94,7 +92,8 @@ class TableDefinition:
         if session.storage.transactional_ddl or not (plan.exists and plan.state.created):
             return False
         unfinished = self._bookkeeping.state(hidden_name(self._run.job, plan.name)).progress
-        if not (unfinished and is_empty(session, plan.name)):
+        is_as_made = [column.name for column in plan.existing] == plan.state.columns
+        if not (unfinished and is_as_made and is_empty(session, plan.name)):
             return False
         self._run.fence()
         session.connection.commit()  # Firebird drops no table that its transaction has read.
@@ -106,12 +105,12 @@ class TableDefinition:
         """It comes first: where DDL commits, a crash must not leave a table that is nobody's."""
         self._run.fence()
         self._bookkeeping.disown(self._plan.name)
-        if not self._session.storage.transactional_ddl:
+        if not (self._session.storage.transactional_ddl or self._plan.name in self._plan.hidden):
             self._bookkeeping.save(self._plan.name, self._plan.state_before_rows())
 
     def _can_hide(self) -> bool:
         name, storage = self._plan.name, self._session.storage
-        is_needed = storage.transactional_ddl or name in self._plan.named_parents
+        is_needed = storage.transactional_ddl or self._plan.mentions(name)
         return not is_needed and storage.may_rename(name)
 
     def preview(self) -> None:

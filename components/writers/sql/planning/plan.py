@@ -1,5 +1,6 @@
 """A target table as it will be, and how the source's columns get there."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -81,12 +82,6 @@ class TablePlan:
         return {lookup.column for lookup in self.lookups}
 
     @property
-    def named_parents(self) -> set[Name]:
-        """The tables that a lookup's `where` may call by their names."""
-        parents = (lookup.parent for lookup in self.lookups)
-        return {p.name for p in parents if p.name.table.casefold() in (p.where or "").casefold()}
-
-    @property
     def compared(self) -> list[str]:
         """The columns that the job keeps equal to the source."""
         return [name for name in self.names if name not in self.insert_only]
@@ -127,6 +122,11 @@ class TablePlan:
             else f"let column {old.name} be NULL"
             for old, new in self.altered
         ]
+
+    def mentions(self, name: Name) -> bool:
+        """Whether a lookup's `where` may call a table by its name."""
+        word = re.compile(rf"(?<!\w){re.escape(name.table)}(?!\w)", re.IGNORECASE)
+        return any(word.search(lookup.parent.where or "") for lookup in self.lookups)
 
     def is_within(self, database: SqlDatabase) -> bool:
         """Whether the source's table is in this database too."""
