@@ -18,6 +18,7 @@ from headrace.components.databases import SqlDatabase
 from headrace.components.transforms.columns import Columns
 from headrace.components.writers.sql import turns
 from headrace.components.writers.sql.loading import catch_up, first_load
+from headrace.framework import HeadraceError
 from headrace.framework.testing import ManualClock
 
 ROWS = 300
@@ -333,3 +334,40 @@ def test_a_lookup_in_a_view_over_a_new_table(between, engine, atomic):
     job.target.run("DROP TABLE kinds", "DROP TABLE t")
     job.writer["tables"] = {"t": {"lookups": {"kind": KIND["kind"] | {"table": "good"}}}}
     assert job.run() == {"inserted": ROWS + 2}
+
+
+def stopped_in(monkeypatch, method):
+    def stop(*_):
+        raise HeadraceError("Stopped.")
+
+    monkeypatch.setattr(f"headrace.components.writers.sql.applying.diff.TableDiff.{method}", stop)
+
+
+def test_a_stop_while_catching_up_costs_no_row(job, monkeypatch):
+    shop(job).reader |= {"tables": ["t"], "page_rows": 20}
+    job.writer["tables"] = {"t": {"key": ["v"]}}
+    stop(job, 200)
+    job.source.run("DELETE FROM t WHERE id IN (5, 6)", "INSERT INTO t VALUES (0, 'k0', 1, '0')")
+    job.transforms = [Watch()]
+    with monkeypatch.context() as patch:
+        stopped_in(patch, "insert")
+        assert job.error() == "Stopped."
+    assert job.attempt().parts["t"].notes == ["went on from the 180 rows of an earlier try"]
+
+
+def test_a_stop_while_catching_up_leaves_no_row_beside_an_old_digest(from_mariadb, monkeypatch):
+    job = from_mariadb
+    listed = ", ".join(f"('k{n:03}', 'a')" for n in range(ROWS))
+    job.source.run(
+        "CREATE TABLE t (id varchar(9) PRIMARY KEY, v text)", f"INSERT INTO t VALUES {listed}"
+    )
+    job.reader["page_rows"] = 20
+    stop(job, 200)
+    job.source.run("UPDATE t SET v = 'for a while' WHERE id = 'k005'")
+    job.transforms = [Watch()]
+    with monkeypatch.context() as patch:
+        stopped_in(patch, "remove")
+        assert job.error() == "Stopped."
+    job.source.run("UPDATE t SET v = 'a'")
+    job.run()
+    assert job.verify() == {"unchanged": ROWS}

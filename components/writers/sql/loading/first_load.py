@@ -1,7 +1,7 @@
 """Fills a new table under another name, in commits that a later try can go on from."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC
 from hashlib import sha1
@@ -259,8 +259,13 @@ class FirstLoad:
         with ExitStack() as cleanup:
             context = replace(self._context, cleanup=cleanup)
             catching = CatchUp(context, self._plan, earlier, self._target.database, self._sieve)
-            catching.run(self._progress, self._rejects)
-            self._commit()
+            try:
+                catching.run(self._progress, self._rejects)
+                self._commit()
+            except BaseException:
+                with suppress(Exception):  # Before the staging tables go, since that commits.
+                    self._session.connection.rollback()
+                raise
         self._session.begin_writing()
 
     def _keep(self) -> None:
