@@ -33,7 +33,7 @@ def add_tables(job, *names):
 
 
 @pytest.mark.parametrize("on_missing", ["keep", "delete"])
-@pytest.mark.parametrize(("engine", "most"), [("postgresql", 6), ("mariadb", 11)])
+@pytest.mark.parametrize(("engine", "most"), [("postgresql", 5), ("mariadb", 10)])
 def test_an_unchanged_table_takes_few_statements_and_no_write(
     between, sent, engine, most, on_missing
 ):
