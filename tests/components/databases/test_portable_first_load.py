@@ -78,3 +78,13 @@ def test_a_table_that_a_user_makes_after_a_failure_is_not_dropped(job, monkeypat
     job.writer["adopt"] = True
     job.run()
     assert job.target.columns("t") == ["id", "v", "note"]
+
+
+def test_a_key_that_is_respelled_meanwhile(job):
+    job.source.run("DROP TABLE {t}")
+    job.source.create("t", {"id": "varchar(9)"}, rows=[(f"k{n:03}",) for n in range(ROWS)])
+    job.transforms = [Watch(80)]
+    assert job.error() == "Stopped."
+    job.source.run("UPDATE {t} SET {id} = 'k005 ' WHERE {id} = 'k005'")
+    assert "went on" in job.attempt().parts["t"].notes[0]
+    assert job.target.rows("t") == job.source.rows("t")

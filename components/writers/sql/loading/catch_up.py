@@ -66,6 +66,7 @@ class CatchUp:
             plan,
             name=earlier.hidden,
             exists=True,
+            key_is_exact=context.session.storage.exact,
             mark=None,
             insert_only=set(),
             scope=lambda _: sa.true(),
