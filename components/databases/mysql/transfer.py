@@ -68,16 +68,11 @@ class MySqlTransfer(Transfer):
             yield from _pages(_ROW.join(held), columns, encodings)
 
     def read_range(
-        self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
-    ) -> Iterator[Page]:
-        return self.read_digested(rows, columns, encodings, None)
-
-    def read_digested(
         self,
         rows: sa.Select[Any],
         columns: Sequence[Column],
         encodings: Sequence[str],
-        note: Callable[[str], object] | None,
+        note: Callable[[str], object] | None = None,
     ) -> Iterator[Page]:
         """Has the server join all the rows into one value, unless they are too long for that."""
         if rows._limit_clause is not None:

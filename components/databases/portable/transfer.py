@@ -94,20 +94,17 @@ class Transfer:
         return sa.cast(column, sa.Text()) if type.kind in (Kind.OTHER, Kind.JSON) else column
 
     def read_range(
-        self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
-    ) -> Iterator[Page]:
-        """Like `read`, for a query known to have no more rows than fit in a page or two."""
-        return self.read(rows, columns, encodings)
-
-    def read_digested(
         self,
         rows: sa.Select[Any],
         columns: Sequence[Column],
         encodings: Sequence[str],
-        note: Callable[[str], object],
+        note: Callable[[str], object] | None = None,
     ) -> Iterator[Page]:
-        """Like `read_range`. If it can, it has the `digest` of these very rows noted."""
-        return self.read_range(rows, columns, encodings)
+        """Like `read`, for a query known to have no more rows than fit in a page or two.
+
+        If it can, it has the `digest` of these very rows noted.
+        """
+        return self.read(rows, columns, encodings)
 
     def read_ranges(
         self,
@@ -121,10 +118,7 @@ class Transfer:
         The server may have to wait within a statement until the earlier pages have been taken.
         """
         for number, rows in enumerate(ranges):
-            if note:
-                pages = self.read_digested(rows, columns, encodings, partial(note, number))
-            else:
-                pages = self.read_range(rows, columns, encodings)
+            pages = self.read_range(rows, columns, encodings, note and partial(note, number))
             with closing(pages) if isinstance(pages, Generator) else nullcontext():
                 yield from zip(repeat(number), pages)
 

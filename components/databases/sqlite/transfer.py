@@ -60,16 +60,11 @@ class SqliteTransfer(Transfer):
         return self._by_rows(rows, columns, encodings, None)
 
     def read_range(
-        self, rows: sa.Select[Any], columns: Sequence[Column], encodings: Sequence[str] = ()
-    ) -> Iterator[Page]:
-        return self.read_digested(rows, columns, encodings, None)
-
-    def read_digested(
         self,
         rows: sa.Select[Any],
         columns: Sequence[Column],
         encodings: Sequence[str],
-        note: Callable[[str], object] | None,
+        note: Callable[[str], object] | None = None,
     ) -> Iterator[Page]:
         """An excerpt has no digest, since its rows are yet to be read."""
         encoding = next((e for e in encodings if e in (EXCERPT, ARROW_TEXT, COPY_TEXT)), EXCERPT)
