@@ -1,8 +1,9 @@
 """COPY through libpq itself. psycopg takes twice as long for a row, and a round trip for a COPY."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 from typing import Any
 
@@ -14,13 +15,20 @@ def copies(driver: Any, script: bytes) -> Generator[Iterator[bytes]]:
     """
     from psycopg import Error, pq
 
-    libpq = driver.pgconn
+    libpq, is_copying = driver.pgconn, False
+
+    def advance() -> None:
+        """Go on to the next COPY. After the last one's rows, this frees the connection."""
+        nonlocal is_copying
+        results = iter(partial(_result, libpq), None)
+        is_copying = any(result.status == pq.ExecStatus.COPY_OUT for result in results)
+
     libpq.send_query(script)
     try:
         flush(libpq)
-        while (result := _result(libpq)) is not None:
-            if result.status == pq.ExecStatus.COPY_OUT:
-                yield _rows(libpq)
+        advance()
+        while is_copying:
+            yield _rows(libpq, advance)
     finally:
         with suppress(Error):  # The first error is the one to report.
             if libpq.transaction_status == pq.TransactionStatus.ACTIVE:
@@ -34,7 +42,7 @@ def flush(libpq: Any) -> None:
         _wait(libpq, EVENT_READ | EVENT_WRITE)
 
 
-def _rows(libpq: Any) -> Iterator[bytes]:
+def _rows(libpq: Any, then: Callable[[], None]) -> Iterator[bytes]:
     take, waits = libpq.get_copy_data, 0
     length, row = take(1)
     while length >= 0:
@@ -50,7 +58,7 @@ def _rows(libpq: Any) -> Iterator[bytes]:
                 time.sleep(0.0005)
             _wait(libpq, EVENT_READ)
             length, row = take(1)
-    _result(libpq)  # Only this tells whether those were all.
+    then()  # Only the next result tells whether those were all.
 
 
 def _result(libpq: Any) -> Any:

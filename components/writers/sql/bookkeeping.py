@@ -268,7 +268,8 @@ class Bookkeeping:
         )
         by_id = {self._id(name, identity): row for identity, row in rows}
         again = (self._id(name, identity) for identity in came or ())
-        if gone := earlier and earlier.intersection(chain(by_id, again)):
+        # Not intersection, which may stop early and leave the statement behind `came` open.
+        if gone := earlier and {id for id in chain(by_id, again) if id in earlier}:
             by_key = rejects.delete().where(rejects.c.id == sa.bindparam("old"))
             self._execute(by_key, [{"old": id} for id in gone])
         if by_id:

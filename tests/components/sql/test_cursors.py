@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from headrace.components.transforms.columns import Columns
 from headrace.framework.testing import ManualClock
 
 
@@ -109,3 +110,20 @@ def test_the_saved_state_does_not_grow_with_ties(between):
     assert job.run()["inserted"] == 300_000
     ((size,),) = job.target.run("SELECT sum(length(t::text)) FROM headrace.tables t")
     assert size < 1024
+
+
+def test_a_corrected_row_among_more_than_a_page_of_changes(between):
+    job = between("postgresql", "postgresql")
+    job.source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, at int, v text)",
+        "INSERT INTO t VALUES (0, 0, 'bad'), (1, 0, '1'), (2, 9000, '1')",
+    )
+    job.reader["tables"], job.writer["max_rejected"] = [{"name": "t", "cursor": "at"}], 1
+    job.transforms = [Columns(types={"v": "integer"})]
+    assert job.run() == {"inserted": 2, "rejected": 1}
+    job.source.run(
+        "UPDATE t SET v = '1', at = 9001 WHERE id = 0",
+        "INSERT INTO t SELECT n, 9001, '1' FROM generate_series(3, 60000) n",
+    )
+    assert job.run() == {"inserted": 59_999, "unchanged": 1}
+    assert job.rejects() == []
