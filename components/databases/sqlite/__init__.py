@@ -16,6 +16,11 @@ from .catalog import SqliteCatalog
 from .storage import SqliteStorage
 from .transfer import SqliteTransfer
 
+_WHO_LOCKS = (
+    "Another connection kept a transaction open. Without PRAGMA journal_mode = WAL, one that only "
+    "reads is enough, such as this job's own with snapshot = true"
+)
+
 
 class SqliteSession(Session):
     """A write transaction locks the whole file, so `exclusive` has nothing to add."""
@@ -48,6 +53,11 @@ class SqliteSession(Session):
         event.listen(engine, "connect", _enforce_references)
         event.listen(engine, "begin", _begin)
         return engine
+
+    @classmethod
+    def message(cls, error: BaseException) -> str:
+        said = super().message(error)
+        return f"{said}. {_WHO_LOCKS}" if said == "database is locked" else said
 
     @classmethod
     def refusal(cls, error: BaseException) -> bool:

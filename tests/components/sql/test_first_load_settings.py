@@ -211,6 +211,17 @@ def test_within_one_sqlite_file(new_database, journal, as_text):
     assert job.verify() == {"unchanged": ROWS - 1}
 
 
+def test_a_snapshot_within_one_sqlite_file_names_the_mode_that_it_needs(new_database):
+    database = new_database("sqlite")
+    job = shop(Job(database, database))
+    job.reader |= {"tables": ["t"], "snapshot": True}
+    job.writer = {"tables": {"t": {"into": "copy"}}, "lock_timeout": "0.1s"}
+    assert "journal_mode = WAL" in job.error()
+    with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    assert job.run() == {"inserted": ROWS}
+
+
 def test_within_one_sqlite_file_no_row_passes_a_function_twice(new_database):
     database, seen = new_database("sqlite"), []
     job = shop(Job(database, database))
