@@ -100,13 +100,14 @@ class Narrowing:
             partial(buckets.tally, self.source, is_changed),
             partial(buckets.tally, self.target, is_edited),
         )
-        if sum(theirs.changed.values()) + sum(ours.changed.values()) > self.limit:
+        if theirs.fewest_changed + ours.fewest_changed > self.limit:
             raise too_many()
         changed, edited = on_both(
             partial(buckets.changed, self.source, theirs, is_changed, self.limit),
             partial(buckets.changed, self.target, ours, is_edited, self.limit),
         )
-        keys = changed | edited | pending
+        if len(keys := changed | edited | pending) > self.limit:
+            raise too_many()
         # Rows that are kept make the keys differ for ever. It is enough that none was taken out.
         if self._removes or ours.changed or ours.rows != target_rows:
             keys |= self._one_sided(theirs, ours, buckets)
@@ -154,16 +155,23 @@ class Narrowing:
 
     def _one_sided(self, theirs: "Tally", ours: "Tally", buckets: "Buckets") -> set[Row]:
         """The keys that only the source has, and those that only the target has if they must go."""
-        empty, keys = (0, 0), set[Row]()
+        empty = 0, 0
         pairs = {
             n: (theirs.buckets.get(n, empty), ours.buckets.get(n, empty))
             for n in theirs.buckets.keys() | ours.buckets.keys()
         }
-        differing = [n for n, (one, other) in pairs.items() if one != other]
-        gaps = [pairs[n][0][0] - pairs[n][1][0] for n in differing]
-        if sum(abs(gap) for gap in gaps if gap > 0 or self._removes) > self.limit:
+        gaps = {n: one[0] - other[0] for n, (one, other) in pairs.items() if one != other}
+        if sum(abs(gap) for gap in gaps.values() if gap > 0 or self._removes) > self.limit:
             raise too_many()
-        sizes = {n: max(pairs[n][0][0], pairs[n][1][0]) for n in differing}
+
+        def lone(record: TableRecord, gap: int) -> dict[int, Row]:
+            """Where one key is all the difference, the two XORs differ by its hash."""
+            hashes = {n: pairs[n][0][1] ^ pairs[n][1][1] for n in gaps if gaps[n] == gap}
+            return buckets.by_hash(record, hashes)
+
+        new, gone = on_both(partial(lone, self.source, 1), partial(lone, self.target, -1))
+        keys = {*new.values(), *(gone.values() if self._removes else ())}
+        sizes = {n: max(pairs[n])[0] for n in gaps if n not in new and n not in gone}
         if self._removes and sum(sizes.values()) > max(_MOST_LINES, theirs.rows // 4):
             raise too_many()
         for some in _batches(sizes):
