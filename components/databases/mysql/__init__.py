@@ -18,7 +18,7 @@ from ....framework.errors import require
 from ..portable import Session
 from .catalog import MySqlCatalog
 from .storage import MySqlStorage
-from .tls import split_tls
+from .tls import split_tls, without_authorities
 from .transfer import MySqlTransfer
 
 # Without these the server would cut, round or replace values. The server's other modes stay,
@@ -47,7 +47,8 @@ class MySqlSession(Session):
 
     @classmethod
     def open(cls, url: sa.URL, **options: Any) -> sa.Engine:
-        known = set(signature(require("pymysql", "mysql").Connection).parameters)
+        connect = without_authorities(require("pymysql", "mysql").Connection)
+        known = set(signature(connect).parameters)
         url, arguments = split_tls(url, known) if "creator" not in options else (url, {})
         # The driver would send a password as Latin-1, and servers expect UTF-8.
         arguments |= {"password": url.password.encode()} if url.password else {}
@@ -58,6 +59,7 @@ class MySqlSession(Session):
         # Under the default level, comparing two tables would lock every row of both.
         options |= {"isolation_level": "READ COMMITTED", "connect_args": arguments}
         engine = super().open(url, **options)
+        event.listen(engine, "do_connect", lambda _, __, given, named: connect(*given, **named))
 
         @event.listens_for(engine, "connect")
         def _(driver: Any, _: object) -> None:

@@ -32,6 +32,23 @@ def split_tls(url: sa.URL, known: set[str]) -> tuple[sa.URL, dict[str, Any]]:
         raise ConfigError(f"The URL's {', '.join(given)} cannot be used: {error}") from None
 
 
+def without_authorities(driver: Any) -> Any:
+    """Return a subclass of PyMySQL's connection that reads no certificates where it checks none.
+
+    Under PREFERRED, it would spend 30 ms of each login on those that the system trusts.
+    """
+
+    class Connection(driver):
+        def _create_ssl_ctx(self, given: Any) -> ssl.SSLContext:
+            if given:
+                return super()._create_ssl_ctx(given)
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            return context
+
+    return Connection
+
+
 def _arguments(given: Mapping[str, str]) -> dict[str, Any]:
     mode = given.get("ssl_mode", "").upper() or _implied_mode(given)
     if mode not in _MODES:

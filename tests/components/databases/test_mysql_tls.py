@@ -50,6 +50,12 @@ def test_parameters_that_ask_for_tls_get_it(cipher, parameters):
     assert cipher(parameters)
 
 
+@pytest.mark.parametrize("parameters", ["", "ssl-mode=PREFERRED"])
+def test_tls_is_taken_where_it_is_offered_and_no_authority_is_read(cipher, parameters, monkeypatch):
+    monkeypatch.delattr("ssl.SSLContext.load_default_certs")
+    assert cipher(parameters)
+
+
 @pytest.mark.parametrize("parameters", ["ssl-mode=DISABLED", "ssl_disabled=true"])
 def test_tls_can_be_turned_off(cipher, parameters):
     assert not cipher(parameters)
