@@ -61,7 +61,6 @@ class PostgresSession(Session):
         engine = super().open(url, connect_args=arguments, use_native_hstore=False, **options)
         preparer = engine.dialect.identifier_preparer
         preparer.reserved_words = preparer.reserved_words | _UNQUOTED_KEYWORDS
-        _spare_questions(engine.dialect)
         event.listen(engine, "begin", _keep_default_schema)
         return engine
 
@@ -124,31 +123,6 @@ class PostgresSession(Session):
 
     def _opening(self, level: str) -> str:
         return f"BEGIN ISOLATION LEVEL {level}; {_set_local(self._settings)}"
-
-
-def _spare_questions(dialect: Any) -> None:
-    """SQLAlchemy would take six round trips to learn what the login and one query tell."""
-
-    def told(connection: sa.Connection) -> Any:
-        return connection.connection.dbapi_connection
-
-    def version(connection: sa.Connection) -> tuple[int, int]:
-        return divmod(told(connection).info.server_version, 10_000)
-
-    def escapes(connection: sa.Connection) -> None:
-        conforms = told(connection).info.parameter_status("standard_conforming_strings")
-        dialect._backslash_escapes = conforms == "off"
-
-    def schema(connection: sa.Connection) -> str | None:
-        driver = told(connection)
-        before, driver.autocommit = driver.autocommit, True
-        sql = "SELECT current_schema(), upper(current_setting('default_transaction_isolation'))"
-        name, level = connection.exec_driver_sql(sql).one()
-        driver.autocommit, dialect.get_default_isolation_level = before, lambda _: level
-        return name
-
-    dialect._get_server_version_info, dialect._set_backslash_escapes = version, escapes
-    dialect._get_default_schema_name = schema
 
 
 def _set_local(settings: Mapping[str, str]) -> str:

@@ -8,7 +8,7 @@ from watching import Watch
 
 from headrace.components.databases.postgresql import transfer
 from headrace.components.readers.sql import SqlReader, source
-from headrace.framework import HeadraceError, Pull, RunContext
+from headrace.framework import HeadraceError, Pull
 
 RANGES, ROWS = 60, 6000
 
@@ -45,11 +45,6 @@ def trips(job, naming=b""):
     for requests in job.asked.values():
         requests.clear()
     return job.run(), *(sum(naming in one for one in own) for own in job.asked.values())
-
-
-def test_a_session_asks_one_question_before_its_work(job):
-    with job.source.session(RunContext()):
-        assert len(job.asked["shop"]) == 1
 
 
 def test_a_first_load(job):
