@@ -4,7 +4,7 @@ The client hashes what it receives, so a load that is never resumed costs the se
 are sorted by their bytes first, since another plan may give them in another order.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -12,19 +12,20 @@ import sqlalchemy as sa
 
 from ....framework import Column, Kind
 from ...encodings.copy_text import TEXTUAL
+from .wire import Batches
 
 MOST_BYTES = 32 << 20
 """A longer range has no digest, for each side must hold it whole."""
 _ESCAPED = {"\\": "\\", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t", "\v": "v"}
 
 
-def noting(rows: Iterable[bytes], format: str, note: Callable[[str], object]) -> Iterator[bytes]:
+def noting(batches: Batches, format: str, note: Callable[[str], object]) -> Batches:
     """Pass a COPY's rows on, and then have their digest noted."""
     held, size = [], 0
-    for row in rows:
-        if (size := size + len(row)) <= MOST_BYTES:
-            held.append(row)
-        yield row
+    for rows in batches:
+        if (size := size + sum(map(len, rows))) <= MOST_BYTES:
+            held += rows
+        yield rows
     if size <= MOST_BYTES:
         note(f"{format}:{len(held)} {sha256(b''.join(sorted(held))).hexdigest()}")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -68,7 +68,7 @@ class PostgresTransfer(Transfer):
                 rows = _bare(copied) if format == "binary" else copied
                 rows = digests.noting(rows, format, partial(note, number)) if note else rows
                 if format == "binary":
-                    pages = _binary_pages(rows, limit, encoding)
+                    pages = (Page(some, encoding) for some in _paged(rows, limit, PAGE_BYTES))
                 else:
                     pages = _text_pages(rows, limit, types, encoding)
                 yield from zip(repeat(number), pages)
@@ -175,9 +175,7 @@ class PostgresTransfer(Transfer):
             yield write
             copy.write(trailer)
 
-    def _copy_out(
-        self, selects: Sequence[sa.Select[Any]], format: str
-    ) -> Generator[Iterator[bytes]]:
+    def _copy_out(self, selects: Sequence[sa.Select[Any]], format: str) -> Generator[wire.Batches]:
         from psycopg import ClientCursor
 
         bound, compiled = ClientCursor(self.driver).mogrify, []
@@ -216,43 +214,47 @@ class _OneCopy(Loading):
         return bool(super().__exit__(*passed))
 
 
-def _bare(copied: Iterator[bytes]) -> Iterator[bytes]:
+def _bare(copied: wire.Batches) -> wire.Batches:
     """Binary rows without the header, which comes with the first, and the trailer."""
-    rows = chain([next(copied)[len(_HEADER) :]], copied)
-    return filter(_TRAILER.__ne__, rows)
+    first = next(copied)
+    first[0] = first[0][len(_HEADER) :]
+    for rows in chain([first], copied):
+        yield rows[:-1] if rows[-1] == _TRAILER else rows
 
 
-def _binary_pages(copied: Iterator[bytes], limit: int, encoding: str) -> Iterator[Page]:
-    while True:
-        rows, room = [], PAGE_BYTES
-        for row in islice(copied, limit):
-            rows.append(row)
-            if (room := room - len(row)) < 0:
-                break
-        if not rows:
-            return
-        yield Page(rows, encoding)
+def _paged(copied: wire.Batches, limit: int, size: int) -> Iterator[list[bytes]]:
+    """Where a page ends must not depend on how its rows arrived, or a load could not resume."""
+    rows, held = [], 0
+    for batch in copied:
+        rows += batch
+        held += sum(map(len, batch))
+        while len(rows) >= limit or held > size:
+            end = len(rows)
+            while end > limit or held - len(rows[end - 1]) > size:
+                end -= 1
+                held -= len(rows[end])
+            page, rows = rows, rows[end:]
+            del page[end:]
+            yield page
+            held = sum(map(len, rows))
+    if rows:
+        yield rows
 
 
 def _text_pages(
-    copied: Iterator[bytes], limit: int, types: Sequence[ColumnType], encoding: str
+    copied: wire.Batches, limit: int, types: Sequence[ColumnType], encoding: str
 ) -> Iterator[Page]:
     # Arrow makes several copies of a page, which is quicker while they stay in the cache.
     size = PAGE_BYTES // 3 if encoding == ARROW_TEXT else PAGE_BYTES
-    while True:
-        block, rows = bytearray(), 0
-        for rows, row in enumerate(islice(copied, limit), 1):  # noqa: B007
-            block += row
-            if len(block) > size:
-                break
-        if not rows:
-            return
+    for rows in _paged(copied, limit, size):
+        block, count = b"".join(rows), len(rows)
+        rows.clear()
         if encoding == ARROW_TEXT:
             from ...encodings.arrow_text import Unparsed
 
-            yield Page(Unparsed(block, rows, len(types)), ARROW_TEXT)
+            yield Page(Unparsed(block, count, len(types)), ARROW_TEXT)
         else:
-            lines = bytes(block).split(b"\n")[:-1]
+            lines = block.split(b"\n")[:-1]
             yield from (
                 [Page(lines, COPY_TEXT)] if encoding == COPY_TEXT else copy_text.pages(lines, types)
             )

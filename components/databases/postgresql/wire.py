@@ -7,8 +7,11 @@ from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 from typing import Any
 
+Batches = Iterator[list[bytes]]
+"""The rows of a COPY, as many at a time as have arrived."""
 
-def copies(driver: Any, script: bytes) -> Generator[Iterator[bytes]]:
+
+def copies(driver: Any, script: bytes) -> Generator[Batches]:
     """Send statements as one message, and give the rows of each COPY among them.
 
     Each must be read to its end before the next is asked for. Closing early cancels the rest.
@@ -42,13 +45,16 @@ def flush(libpq: Any) -> None:
         _wait(libpq, EVENT_READ | EVENT_WRITE)
 
 
-def _rows(libpq: Any, then: Callable[[], None]) -> Iterator[bytes]:
+def _rows(libpq: Any, then: Callable[[], None]) -> Batches:
     take, waits = libpq.get_copy_data, 0
     length, row = take(1)
     while length >= 0:
+        rows = []
         while length > 0:
-            yield row.tobytes()
+            rows.append(row.tobytes())
             length, row = take(1)
+        if rows:
+            yield rows
         if not length:
             libpq.consume_input()
             length, row = take(1)
