@@ -6,7 +6,12 @@ from typing import Any
 
 import dlt
 from dlt.sources.sql_database import sql_table
-from sqlalchemy import create_engine
+from sqlalchemy import Double, create_engine
+
+
+def plain_double(kind: Any) -> Any:
+    """dlt takes MySQL's DOUBLE for a decimal, and ADBC loads no float into such a column."""
+    return Double() if isinstance(kind, Double) else kind
 
 
 def shout_rows(table: Any) -> Any:
@@ -33,6 +38,7 @@ def main(
             backend="pyarrow" if source.startswith("sqlite") else "connectorx",
             backend_kwargs=None if source.startswith("sqlite") else {"return_type": "arrow_stream"},
             chunk_size=100_000,
+            type_adapter_callback=plain_double,
             incremental=dlt.sources.incremental("updated_at") if cursor else None,
         )
         resources.append(resource.add_map(shout[transform]) if transform else resource)
