@@ -78,7 +78,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv-peer
 	.venv-peer/bin/python -m pip install --quiet \
 	  "dlt[postgres,sql_database,sqlalchemy,parquet,filesystem]" "psycopg[binary]" pymysql pandas \
-	  connectorx adbc-driver-postgresql adbc-driver-sqlite \
+	  connectorx adbc-driver-postgresql adbc-driver-sqlite orjson \
 	  duckdb==1.5.5 duckdb-extension-postgres-scanner==1.5.5 \
 	  duckdb-extension-mysql-scanner==1.5.5 duckdb-extension-sqlite-scanner==1.5.5
 	touch $@
