@@ -29,7 +29,6 @@ _STATEMENT_BYTES = 1 << 20
 
 
 class MySqlTransfer(Transfer):
-    reads_cheaply = True
     ranges_at_once = 2
 
     def __init__(self, connection: sa.Connection) -> None:
@@ -147,6 +146,9 @@ class MySqlTransfer(Transfer):
         if native == "json":
             return partial(parsing_loss, as_floats=True)
         return _non_member(native) if native.startswith(("enum", "set", "year")) else None
+
+    def reads_cheaply(self, mappings: Sequence[ColumnMapping]) -> bool:
+        return True
 
     def prepare(self, page: Page, mappings: Sequence[ColumnMapping]) -> tuple[int, list[bytes]]:
         data = page.data

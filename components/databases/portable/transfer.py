@@ -64,8 +64,6 @@ class Transfer:
 
     row_values: ClassVar[bool] = False
     """Whether (a, b) > (1, 2) works, and uses an index."""
-    reads_cheaply: ClassVar[bool] = False
-    """Whether reading a page back costs less than staging it."""
     ranges_at_once: ClassVar[int] = 1
     """More than one where the server is busy with a whole range before it sends any of it."""
     ranges_in_a_trip: ClassVar[int] = 1
@@ -121,6 +119,19 @@ class Transfer:
             pages = self.read_range(rows, columns, encodings, note and partial(note, number))
             with closing(pages) if isinstance(pages, Generator) else nullcontext():
                 yield from zip(repeat(number), pages)
+
+    def reads_cheaply(self, mappings: Sequence[ColumnMapping]) -> bool:
+        """Whether reading a page back costs less than staging it."""
+        return False
+
+    def read_back(
+        self, ranges: Sequence[sa.Select[Any]], columns: Sequence[Column], encoding: str
+    ) -> Iterator[tuple[int, Page]]:
+        """Like `read_ranges`, but a row equals a loaded one only if both are stored alike.
+
+        A range that cannot be read so has a page in another encoding.
+        """
+        return self.read_ranges(ranges, columns, [encoding])
 
     def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
         """That of a range, made in the server. It is empty if there is no way to.

@@ -38,7 +38,6 @@ class _Block(NamedTuple):
 
 class PostgresTransfer(Transfer):
     row_values = True
-    reads_cheaply = True
     ranges_in_a_trip = 8
     opening = ""
     """The statements that begin one of the session's transactions, if they are all it takes."""
@@ -94,6 +93,9 @@ class PostgresTransfer(Transfer):
 
     def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
         return digests.in_server(self.connection, _as_copied(rows, columns, way), columns, way)
+
+    def reads_cheaply(self, mappings: Sequence[ColumnMapping]) -> bool:
+        return True
 
     def reads_at_once(self) -> bool:
         return self._is_patient

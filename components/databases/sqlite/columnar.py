@@ -14,12 +14,21 @@ import pyarrow as pa
 
 from ....framework import Column, Kind, Row
 from ...encodings import copy_text
-from ...encodings.arrow_text import NOTHING, Array, holds, pc, strings, where
+from ...encodings.arrow_text import NOTHING, Array, holds, matches, pc, some, strings, where, wrap
 from . import stored
 from .catalog import affinity
 
 _NULL = "\x1e"
 _MOST_BYTES = 24 << 20
+_DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d(?:\.\d{6})?"
+_WRITTEN = {
+    Kind.DECIMAL: r"-?(?:0|[1-9]\d*)(?:\.\d+)?",
+    Kind.DATE: _DAY,
+    Kind.TIME: _CLOCK,
+    Kind.TIMESTAMP: f"{_DAY} {_CLOCK}",
+    Kind.INSTANT: rf"{_DAY} {_CLOCK}\+00:00",
+    Kind.UUID: r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}",
+}
 
 
 def read(
@@ -28,13 +37,14 @@ def read(
     parameters: Row,
     columns: Sequence[Column],
     witness: Callable[[list[Any]], object] | None = None,
+    way_of: Callable[[Column], type["_Way"]] | None = None,
 ) -> list[Array] | None:
     """The columns as text, for a query that calls them c0, c1 and so on.
 
     Return None if the rows are too long to hold, or need a closer look. `witness` is shown what
     SQLite has answered, which is the same only for the same rows.
     """
-    ways = [_way(column)(f"c{n}", column) for n, column in enumerate(columns)]
+    ways = [(way_of or _way)(column)(f"c{n}", column) for n, column in enumerate(columns)]
     for way in ways:
         if isinstance(way, _Kept):
             driver.create_function(f"headrace_keep_{way.name}", 1, way.kept.append)
@@ -217,6 +227,37 @@ class _Floats(_Kept):
             numbers = pc.replace_with_mask(numbers, is_kept, pa.array(self.kept, pa.float64()))
         column = numbers.cast(pa.string())
         return self._one_by_one(numbers.to_pylist()) if holds(column, "eEn") else column
+
+
+class _WrittenFloats(_Floats):
+    def odd(self) -> list[str]:
+        return [f"{self.value} >= ''"]
+
+
+class _WrittenTexts(_Texts):
+    def odd(self) -> list[str]:
+        return [*super().odd(), f"{self.value} < ''"]
+
+    def spelled(self, answers: Iterator[Any], count: int) -> Array:
+        column, kind = self._parted(next(answers), count), self.type.kind
+        if kind in copy_text.TEXTUAL:
+            return column
+        _require(kind in _WRITTEN and not some(pc.invert(matches(column, _WRITTEN[kind]))))
+        if kind is Kind.INSTANT:
+            return wrap("", _trimmed(pc.utf8_slice_codeunits(column, 0, -6)), "+00")
+        return _trimmed(column) if kind in (Kind.TIME, Kind.TIMESTAMP) else column
+
+
+def _trimmed(clocks: Array) -> Array:
+    """Without the zeros that end a fraction. It takes no fraction that is only zeros."""
+    _require(not some(pc.ends_with(clocks, ".000000")))
+    return where(pc.match_substring(clocks, "."), clocks, lambda c: pc.ascii_rtrim(c, "0"))
+
+
+def as_written(column: Column) -> type[_Way]:
+    """The way that takes a value only as `stored` has it, since any other spelling is a change."""
+    way = _way(column)
+    return {_Floats: _WrittenFloats, _Moments: _WrittenTexts, _Kept: _WrittenTexts}.get(way, way)
 
 
 def _way(column: Column) -> type[_Way]:

@@ -78,6 +78,30 @@ class SqliteTransfer(Transfer):
             self._values_read += len(page) * len(columns)
             yield page
 
+    def reads_cheaply(self, mappings: Sequence[ColumnMapping]) -> bool:
+        return COPY_TEXT in self.accepts(mappings) and all(
+            one.source.type.kind is one.target.type.kind
+            and affinity(one.target.type.native) != "NONE"
+            for one in mappings
+        )
+
+    def read_back(
+        self, ranges: Sequence[sa.Select[Any]], columns: Sequence[Column], encoding: str
+    ) -> Iterator[tuple[int, Page]]:
+        for number, rows in enumerate(ranges):
+            if self._values_read <= _MANY_VALUES:
+                count = self.connection.scalar(sa.select(sa.func.count()).select_from(rows.alias()))
+                self._values_read += (count or 0) * len(columns)
+            page = Page([])
+            if self._values_read > _MANY_VALUES:
+                from ...encodings import arrow_text
+                from . import columnar
+
+                query = self._numbered(rows)
+                if found := columnar.read(self.driver, *query, columns, None, columnar.as_written):
+                    page = arrow_text.page(found, encoding)
+            yield number, page
+
     def digest(self, rows: sa.Select[Any], columns: Sequence[Column], way: str = "") -> str:
         noted = [""]
         if way == _BY_COLUMNS:
@@ -93,9 +117,7 @@ class SqliteTransfer(Transfer):
             return None
         from . import columnar
 
-        labelled = (one.label(f"c{n}") for n, one in enumerate(rows.selected_columns))
-        query = self._compiled(rows.with_only_columns(*labelled, maintain_column_froms=True))
-        digest = sha256()
+        query, digest = self._numbered(rows), sha256()
         found = columnar.read(self.driver, *query, columns, note and partial(_absorb, digest))
         if found and note:
             note(f"{_BY_COLUMNS}:{digest.hexdigest()}")
@@ -227,6 +249,10 @@ class SqliteTransfer(Transfer):
     def _compiled(self, rows: sa.Select[Any]) -> tuple[str, Row]:
         compiled = rows.compile(self.connection)
         return str(compiled), tuple(compiled.params[name] for name in compiled.positiontup or ())
+
+    def _numbered(self, rows: sa.Select[Any]) -> tuple[str, Row]:
+        labelled = (one.label(f"c{n}") for n, one in enumerate(rows.selected_columns))
+        return self._compiled(rows.with_only_columns(*labelled, maintain_column_froms=True))
 
     def _excerpt(self, rows: sa.Select[Any], columns: Sequence[Column]) -> Excerpt | None:
         """None for a query, which may name any table, and for rows that need a closer look."""

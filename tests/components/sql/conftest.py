@@ -3,6 +3,8 @@ from itertools import product
 import pytest
 from importing import Job, Mapping
 
+from headrace.components.writers.sql.loading.loader import Loader
+
 ENGINES = ["sqlite", "postgresql", "mariadb"]
 
 
@@ -42,3 +44,16 @@ def from_sqlite(request, between):
 def path(request):
     """The transforms that send a job down each path."""
     return [Mapping()] if request.param == "plain" else []
+
+
+@pytest.fixture
+def staged(monkeypatch):
+    """How many rows each load has staged."""
+    counts, usual = [], Loader.loaded
+
+    def loaded(self, into, count, **known):
+        counts.append(count)
+        return usual(self, into, count, **known)
+
+    monkeypatch.setattr(Loader, "loaded", loaded)
+    return counts

@@ -7,28 +7,16 @@ from importing import Mapping
 
 from headrace.components.databases.sqlite import columnar, transfer
 from headrace.components.databases.sqlite.catalog import column_type
-from headrace.components.writers.sql.loading.loader import Loader
 from headrace.framework import Column
 
 
-@pytest.fixture(params=["postgresql", "mariadb"])
-def job(request, between):
-    job = between("sqlite", request.param)
+@pytest.fixture(params=["postgresql", "mariadb", "sqlite"])
+def job(request, between, monkeypatch):
+    if request.param == "sqlite":
+        monkeypatch.setattr(transfer, "_MANY_VALUES", -1)
+    job = between("postgresql" if request.param == "sqlite" else "sqlite", request.param)
     job.reader["page_rows"], job.writer["on_missing"] = 10, "delete"
     return job
-
-
-@pytest.fixture
-def staged(monkeypatch):
-    """How many rows each load has staged."""
-    counts, usual = [], Loader.loaded
-
-    def loaded(self, into, count, **known):
-        counts.append(count)
-        return usual(self, into, count, **known)
-
-    monkeypatch.setattr(Loader, "loaded", loaded)
-    return counts
 
 
 def fill(job, keys, type="integer"):
@@ -80,17 +68,31 @@ def test_ranges_whose_rows_a_transform_leaves_out(job):
 
 def test_keys_that_the_target_orders_otherwise(job):
     keys = [f"{letter}{n:02}" for letter in "aBcD" for n in range(25)]
-    fill(job, keys, "varchar(9) COLLATE NOCASE")
+    is_sqlite = job.source.url.get_backend_name() == "sqlite"
+    fill(job, keys, "varchar(9) COLLATE " + ("NOCASE" if is_sqlite else '"und-x-icu"'))
     job.source.run("DELETE FROM t WHERE id IN ('a03', 'B24', 'D00')")
     assert job.run() == {"deleted": 3, "unchanged": 97}
     assert rows(job.target) == rows(job.source)
 
 
 def test_an_unchanged_row_still_holds_on_to_its_parent(job):
+    parent = "FOREIGN KEY (v) REFERENCES t (id) ON DELETE CASCADE"
+    job.target.run(f"CREATE TABLE t (id bigint PRIMARY KEY, v bigint, {parent})")
+    job.writer["adopt"] = True
     fill(job, range(100))
-    job.target.run("ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES t (id) ON DELETE CASCADE")
     job.source.run("DELETE FROM t WHERE id = 0")
     assert "99 rows of t refer to" in job.error()
+
+
+@pytest.mark.parametrize("count", [5, 100])
+@pytest.mark.parametrize("change", [0, 1])
+def test_a_row_without_a_key_is_left_alone(job, count, change):
+    job.target.run("CREATE TABLE t (id bigint UNIQUE, v bigint)")
+    job.writer["adopt"] = True
+    fill(job, range(count))
+    job.target.run("INSERT INTO t VALUES (NULL, 0)", f"UPDATE t SET v = {change}")
+    assert job.run() == {"updated" if change else "unchanged": count}
+    assert job.target.run("SELECT v FROM t WHERE id IS NULL") == [(change,)]
 
 
 USUAL = {

@@ -70,7 +70,8 @@ class UnchangedFilter:
     @staticmethod
     def suits(context: SyncContext, plan: TablePlan) -> bool:
         """Whether it pays, and the source's ranges are ranges of the target too."""
-        if not (context.session.transfer.reads_cheaply and plan.exists and plan.key_is_exact):
+        is_cheap = context.session.transfer.reads_cheaply(plan.mappings)
+        if not (is_cheap and plan.exists and plan.key_is_exact):
             return False
         key = tuple(one.source.name for one in plan.key)
         if plan.changes or not key or key != plan.table.schema.key:
@@ -81,16 +82,16 @@ class UnchangedFilter:
 
     def changed(self, pages: Iterator[tuple[Page, Any]]) -> Iterator[Any]:
         """What to load of the pages, prepared. One that is prepared already is not compared."""
-        prepare, mappings = self._transfer.prepare, self._plan.mappings
-        pile, at_once = _Pile(len(mappings)), min(self._transfer.ranges_in_a_trip, _AT_ONCE)
+        pile = _Pile(len(self._plan.mappings))
+        at_once = min(self._transfer.ranges_in_a_trip, _AT_ONCE)
         while some := list(islice(pages, 1 if self._in_vain else at_once)):
             self._read_ahead([page for page, ready in some if ready is None])
             for page, ready in some:
                 due = pile.add(self._without(page)) if ready is None else pile.rest()
-                yield from (prepare(rows, mappings) for rows in due)
+                yield from self._prepared(due)
                 yield from () if ready is None else [ready]
             some.clear()
-        yield from (prepare(rows, mappings) for rows in pile.rest())
+        yield from self._prepared(pile.rest())
 
     def missing_among(self) -> RowFilter | None:
         """After the last page, return which of the target's rows can be missing, if any."""
@@ -170,9 +171,13 @@ class UnchangedFilter:
         self._stored = set()
 
     def _stage_unmet(self, pages: Iterator[Page]) -> None:
-        mappings = self._plan.mappings
+        for ready in self._prepared(pages):
+            self._transfer.load(self._unmet, self._plan.mappings, ready)
+
+    def _prepared(self, pages: Iterator[Page]) -> Iterator[Any]:
+        transfer, mappings = self._transfer, self._plan.mappings
         for page in pages:
-            self._transfer.load(self._unmet, mappings, self._transfer.prepare(page, mappings))
+            yield from (transfer.prepare(p, mappings) for p in transfer.portions(page, mappings))
 
     def _leave_unfiltered(self, span: Span) -> None:
         """Every row of the source in this range is staged, and each of the target's is unmet."""
@@ -193,7 +198,7 @@ class UnchangedFilter:
         ranges = [self._rows(span).limit(_MOST_ROWS) for span in spans]
         columns = [mapping.read_back for mapping in self._plan.mappings]
         stored, cut, room = [set[bytes]() for _ in spans], set[int](), _MOST_BYTES
-        for number, found in self._transfer.read_ranges(ranges, columns, [encoding]):
+        for number, found in self._transfer.read_back(ranges, columns, encoding):
             if room > 0 and found.encoding == encoding:
                 stored[number].update(found.data)
                 room -= measures.size(found)
