@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import chain, groupby, repeat
@@ -18,6 +17,7 @@ from ... import values
 from ...encodings import copy_text
 from ...encodings.copy_text import COPY_TEXT
 from .catalog import Name
+from .mapping import ColumnMapping
 from .storage import BATCH, Expression
 
 PAGE_BYTES = 4 << 20
@@ -28,35 +28,6 @@ Span = tuple[Row | None, Row | None]
 def page_rows(width: int) -> int:
     """The most rows in a page of a bulk encoding."""
     return max(100, min(25_000, 300_000 // max(width, 1)))
-
-
-@dataclass(frozen=True)
-class ColumnMapping:
-    """One column's way from the source into the target."""
-
-    source: Column
-    target: Column
-    lossless: bool
-    """Whether the target takes each value of the source's type exactly, or refuses it."""
-    made_for: Kind | None = None
-    """The kind of values that the target's column was made for, which its type may not show."""
-
-    @property
-    def carried(self) -> ColumnType:
-        """The type that values have on the way."""
-        source, target = self.source.type, self.target.type
-        if self.lossless:
-            return target if source.kind is target.kind else source
-        if source.inferred_from and self.made_for not in (None, target.kind):
-            return ColumnType(self.made_for)
-        return target
-
-    @property
-    def read_back(self) -> Column:
-        """The target's column, such that its lines are spelled as the source's are."""
-        zoned = (self.carried.kind, self.target.type.kind) == (Kind.INSTANT, Kind.TIMESTAMP)
-        kind = Kind.INSTANT if zoned else self.target.type.kind
-        return replace(self.target, type=replace(self.target.type, kind=kind))
 
 
 class Transfer:
