@@ -19,7 +19,7 @@ _INDEXED = """EXISTS (
     WHERE indrelid = to_regclass(:table) AND attname = :column
       AND indisunique AND indisvalid AND indpred IS NULL AND (relkind = 'p' OR NOT relhassubclass)
 )"""
-_BUCKET = Column("_bucket", ColumnType(Kind.INTEGER))
+_BUCKET = Column("_headrace_bucket", ColumnType(Kind.INTEGER))
 
 
 class Tally(NamedTuple):
@@ -97,7 +97,7 @@ class Buckets:
         """For each of some buckets, the key that has the given hash, if it has such a key."""
         if not wanted:
             return {}
-        keys = record.select.add_columns(self._bucket(record).label("_bucket"))
+        keys = record.select.add_columns(self._bucket(record).label(_BUCKET.name))
         keys = keys.where(_hash(record) == sa.any_(_numbers(wanted.values())))
         if self._index_pays(len(wanted), self.shift):
             keys = _in_ranges(keys, [n << self.shift for n in wanted], self.shift)

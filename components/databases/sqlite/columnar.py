@@ -20,7 +20,7 @@ from .catalog import affinity
 
 _NULL = "\x1e"
 _MOST_BYTES = 24 << 20
-_DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d(?:\.\d{6})?"
+_DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{6})?"
 _WRITTEN = {
     Kind.DECIMAL: r"-?(?:0|[1-9]\d*)(?:\.\d+)?",
     Kind.DATE: _DAY,
@@ -146,8 +146,7 @@ class _Moments(_Texts):
         # Arrow refuses zones and impossible values, but not a timestamp that is cut short.
         usual = {10} if is_date else {19, *range(21, 27)}
         _require(set(pc.unique(lengths).to_pylist()) <= {*usual, None})
-        earliest = pc.min(column.cast(pa.date32() if is_date else pa.timestamp("us")))
-        _require(not earliest.is_valid or pc.year(earliest).as_py() > 0)
+        _require_in_calendar(column, pa.date32() if is_date else pa.timestamp("us"))
         if is_date:
             return column
         column = pc.replace_substring(column, "T", " ") if holds(column, "T") else column
@@ -244,8 +243,12 @@ class _WrittenTexts(_Texts):
             return column
         _require(kind in _WRITTEN and not some(pc.invert(matches(column, _WRITTEN[kind]))))
         if kind is Kind.INSTANT:
-            return wrap("", _trimmed(pc.utf8_slice_codeunits(column, 0, -6)), "+00")
-        return _trimmed(column) if kind in (Kind.TIME, Kind.TIMESTAMP) else column
+            column = pc.utf8_slice_codeunits(column, 0, -len("+00:00"))
+        if kind in (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT):
+            _require_in_calendar(column, pa.timestamp("us"))
+        if kind in (Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT):
+            column = _trimmed(column)
+        return wrap("", column, "+00") if kind is Kind.INSTANT else column
 
 
 def _trimmed(clocks: Array) -> Array:
@@ -285,6 +288,11 @@ def _any(tests: Sequence[str]) -> str:
 
 def _greatest(numbers: Array) -> int:
     return pc.max(numbers).as_py() or 0
+
+
+def _require_in_calendar(column: Array, type: pa.DataType) -> None:
+    earliest = pc.min(column.cast(type))
+    _require(not earliest.is_valid or pc.year(earliest).as_py() > 0)
 
 
 def _require(condition: object) -> None:

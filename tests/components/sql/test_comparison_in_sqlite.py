@@ -1,10 +1,14 @@
 """A SQLite target may hold anything anywhere. Reading it back must overlook no difference."""
 
 import random
+import sqlite3
+from contextlib import closing
 
 import pytest
+from importing import Mapping
 
 from headrace.components.databases.sqlite import transfer
+from headrace.components.writers.sql.loading.unchanged import UnchangedFilter
 
 # PostgreSQL's type, a value for row n, and what else SQLite may hold in place of the value `v`.
 COLUMNS = {
@@ -77,3 +81,42 @@ def test_a_key_in_another_spelling_is_another_key(job, type):
         job.target.run(f"UPDATE t SET v = {edit} WHERE id = 8")
         assert job.run() == {"inserted": 1, "deleted": 1, "unchanged": 39}, edit
         assert stored(job) == right, edit
+
+
+def test_a_transform_keeps_the_digits_that_it_gave_a_short_float(job):
+    job.transforms = [Mapping(lambda row: row | {"v": row["v"] / 3})]
+    job.source.run("CREATE TABLE t (id int PRIMARY KEY, v real)", "INSERT INTO t VALUES (1, 1)")
+    job.run()
+    job.target.run("UPDATE t SET v = 0")
+    assert job.run() == {"updated": 1}
+    assert job.target.run("SELECT v FROM t") == [(1 / 3,)]
+
+
+@pytest.mark.parametrize("type", ["date", "datetime"])
+def test_a_zero_date_is_refused_though_the_target_has_it_too(between, job, type):
+    job = between("mariadb", "sqlite")
+    job.source.run(
+        f"CREATE TABLE t (id int PRIMARY KEY, v {type})", "INSERT INTO t VALUES (1, NULL)"
+    )
+    job.run()
+    zero = "0000-00-00" + " 00:00:00" * (type == "datetime")
+    job.source.run("SET sql_mode = ''", f"UPDATE t SET v = '{zero}'")
+    job.target.run(f"UPDATE t SET v = '{zero}'")
+    assert zero in job.error()
+
+
+def test_others_can_write_while_the_source_is_awaited(job, monkeypatch):
+    fill(job, "integer", "id")
+    job.source.run("UPDATE t SET v = 0 WHERE id < 25", "DELETE FROM t WHERE id = 33")
+    job.target.run("CREATE TABLE other (n)")
+    usual = UnchangedFilter.changed
+
+    def with_writes(pages):
+        with closing(sqlite3.connect(job.target.url.database, 0, isolation_level=None)) as other:
+            for page in pages:
+                yield page
+                other.execute("INSERT INTO other VALUES (1)")
+
+    monkeypatch.setattr(UnchangedFilter, "changed", lambda it, pages: usual(it, with_writes(pages)))
+    assert job.run() == {"updated": 24, "deleted": 1, "unchanged": 15}
+    assert job.target.run("SELECT count(*) FROM other") == [(4,)]

@@ -213,6 +213,8 @@ class Loader:
 
     def _prepared(self, pull: Pull, compared: bool) -> Generator[tuple[Page, Any]]:
         transfer, mappings = self._transfer, self._plan.mappings
+        # A line of a 32-bit float is read as one, but a transform may have given it more digits.
+        rounds = any(_is_single(m.source.type) and not _is_single(m.carried) for m in mappings)
         for page in filter(len, self._plan.table.pages(pull)):
             comparable = compared and page.span
             if page.encoding == ROWS:
@@ -220,7 +222,7 @@ class Loader:
                 if faults:
                     raise Unfit("A value does not fit its column.")
                 page = replace(page, data=rows)
-                if comparable and COPY_TEXT in pull.encodings:
+                if comparable and COPY_TEXT in pull.encodings and not rounds:
                     lines = copy_text.encode(rows, [mapping.carried for mapping in mappings])
                     page = Page(lines, COPY_TEXT, page.span)
             if comparable and page.encoding != ROWS:
@@ -261,3 +263,7 @@ class Loader:
             faults = {position: (mapping, why) for position, why in own.items()} | faults
             columns.append(fitted)
         return list(zip(*columns, strict=True)), faults
+
+
+def _is_single(type: ColumnType) -> bool:
+    return type.kind is Kind.FLOAT and type.size == 32

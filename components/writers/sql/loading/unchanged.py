@@ -82,12 +82,15 @@ class UnchangedFilter:
 
     def changed(self, pages: Iterator[tuple[Page, Any]]) -> Iterator[Any]:
         """What to load of the pages, prepared. One that is prepared already is not compared."""
-        pile = _Pile(len(self._plan.mappings))
+        pile, storage = _Pile(len(self._plan.mappings)), self._session.storage
         at_once = min(self._transfer.ranges_in_a_trip, _AT_ONCE)
+        blocks_writers = storage.excludes_readers()
         while some := list(islice(pages, 1 if self._in_vain else at_once)):
             self._read_ahead([page for page, ready in some if ready is None])
             for page, ready in some:
                 due = pile.add(self._without(page)) if ready is None else pile.rest()
+                if blocks_writers:  # They must not wait for the source.
+                    storage.commit()
                 yield from self._prepared(due)
                 yield from () if ready is None else [ready]
             some.clear()

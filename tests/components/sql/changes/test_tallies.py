@@ -6,7 +6,7 @@ import pytest
 
 ROWS = 20_000
 KEYS = {
-    "dense": ("a int", "n - 7000"),
+    "dense": ("_bucket int", "n - 7000"),
     "spread": ("a bigint", "n * 13 - 100000"),
     "highest": ("a bigint", "9223372036854775807 - 21000 + n"),
     "lowest": ("a bigint", "n - 2 - 9223372036854775807"),
