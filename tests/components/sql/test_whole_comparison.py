@@ -14,7 +14,7 @@ from headrace.framework import Column
 def job(request, between, monkeypatch):
     if request.param == "sqlite":
         monkeypatch.setattr(transfer, "_MANY_VALUES", -1)
-    job = between("postgresql" if request.param == "sqlite" else "sqlite", request.param)
+    job = between("mariadb" if request.param == "sqlite" else "sqlite", request.param)
     job.reader["page_rows"], job.writer["on_missing"] = 10, "delete"
     return job
 
@@ -69,7 +69,7 @@ def test_ranges_whose_rows_a_transform_leaves_out(job):
 def test_keys_that_the_target_orders_otherwise(job):
     keys = [f"{letter}{n:02}" for letter in "aBcD" for n in range(25)]
     is_sqlite = job.source.url.get_backend_name() == "sqlite"
-    fill(job, keys, "varchar(9) COLLATE " + ("NOCASE" if is_sqlite else '"und-x-icu"'))
+    fill(job, keys, "varchar(9) COLLATE " + ("NOCASE" if is_sqlite else "utf8mb4_general_ci"))
     job.source.run("DELETE FROM t WHERE id IN ('a03', 'B24', 'D00')")
     assert job.run() == {"deleted": 3, "unchanged": 97}
     assert rows(job.target) == rows(job.source)
