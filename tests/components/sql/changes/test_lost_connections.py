@@ -12,7 +12,9 @@ def test_a_connection_that_is_lost_while_the_staged_rows_are_dropped(shop, new_d
             due.pop()()
 
     with Link() as link:
-        job = Mirror(shop, type(erp)(erp.kind, link.to(erp.config_url, tap), erp.name)).fill()
+        # MySQL offers TLS by itself, which would hide the statement from the tap.
+        url = link.to(f"{erp.config_url}?ssl-mode=DISABLED", tap)
+        job = Mirror(shop, type(erp)(erp.kind, url, erp.name)).fill()
         job.run()
         shop.run("UPDATE t SET v = 'new' WHERE id = 1")
         due.append(link.cut)
